@@ -4,7 +4,7 @@ CLIENT_MASTER := v2.1.3-0.20251226070945-2173d070fd1b
 
 # The race detector needs cgo, and is missing on some platforms.
 RACE := $(shell go list -race runtime/race >/dev/null 2>&1 && echo -race)
-export GORACE := suppressions='$(CURDIR)/internal/mqtest/client-races.supp'
+export GORACE := suppressions='$(CURDIR)/internal/testkit/cluster/client-races.supp'
 # The tests mostly wait for a client's timers, so many can run at once.
 TEST := test -count=1 -parallel 32
 
@@ -40,7 +40,7 @@ fuzz: ## Fuzz what the library parses, for FUZZTIME each
 
 BENCH ?= .
 bench: ## Measure against a plain interceptor and WithTrace; BENCH=Hooks picks one table
-	ROCKETMQ_CLUSTERS=1 scripts/with-rocketmq 5.5.1 go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 1h ./internal/bench
+	ROCKETMQ_CLUSTERS=1 scripts/with-rocketmq 5.5.1 go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 1h ./internal/testkit/bench
 
 .build/master.mod: go.mod go.sum
 	mkdir -p .build && cp go.mod $@ && cp go.sum .build/master.sum

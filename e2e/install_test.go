@@ -15,7 +15,7 @@ import (
 	"golang.org/x/mod/module"
 	"golang.org/x/mod/zip"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/mqtest"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
 )
 
 var release = module.Version{Path: "github.com/rocketmqotel/rocketmq-otel", Version: "v0.1.0"}
@@ -108,7 +108,7 @@ func requireTracesAMessage(t *testing.T, app shell) {
 	binary := filepath.Join(app.dir, "app.exe")
 	app.run(t, "go", "build", "-trimpath", "-o", binary, ".")
 
-	cluster := mqtest.Embedded(t)
+	cluster := cluster.Embedded(t)
 	cluster.CreateTopic(t, "orders", 1)
 	sink := startSink(t)
 	app.env = append(app.env, "ROCKETMQ_NAMESRV="+cluster.NameServers[0], "OTEL_EXPORTER_OTLP_ENDPOINT="+sink.GRPCURL())

@@ -9,15 +9,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/mqtest"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
 )
 
 // A receipt is what the example prints for an order when it exports its spans.
 type receipt struct{ messageID, traceID string }
 
-func realCluster(t *testing.T) *mqtest.Cluster {
+func realCluster(t *testing.T) *cluster.Cluster {
 	t.Helper()
-	cluster := mqtest.New(t)
+	cluster := cluster.New(t)
 	require.Nil(t, cluster.Fake, "run this test under scripts/with-rocketmq")
 	return cluster
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpsink"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
 )
 
 // Waits end as soon as their condition holds; the limit is for a busy machine.
@@ -17,9 +17,9 @@ const (
 	tick     = 50 * time.Millisecond
 )
 
-func startSink(t *testing.T) *otlpsink.Sink {
+func startSink(t *testing.T) *collector.Collector {
 	t.Helper()
-	sink, err := otlpsink.Start()
+	sink, err := collector.Start()
 	require.NoError(t, err)
 	t.Cleanup(func() { sink.Close() })
 	return sink
@@ -27,12 +27,12 @@ func startSink(t *testing.T) *otlpsink.Sink {
 
 // requireHop waits for the two spans of a topic's one message, and requires
 // that the consumer's continues the producer's trace.
-func requireHop(t *testing.T, sink *otlpsink.Sink, topic string) (send, process otlpsink.Span) {
+func requireHop(t *testing.T, sink *collector.Collector, topic string) (send, process collector.Span) {
 	t.Helper()
-	await := func(kind tracepb.Span_SpanKind) otlpsink.Span {
-		var found []otlpsink.Span
+	await := func(kind tracepb.Span_SpanKind) collector.Span {
+		var found []collector.Span
 		require.Eventually(t, func() bool {
-			found = slices.DeleteFunc(slices.Clone(sink.Spans()), func(s otlpsink.Span) bool {
+			found = slices.DeleteFunc(slices.Clone(sink.Spans()), func(s collector.Span) bool {
 				return s.GetKind() != kind || s.Attr("messaging.destination.name") != topic
 			})
 			return len(found) > 0

@@ -20,8 +20,8 @@ import (
 
 	"github.com/apache/rocketmq-client-go/v2/rlog"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/fakemq"
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpsink"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/broker"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
@@ -40,7 +40,7 @@ func run(ctx context.Context, out io.Writer) error {
 
 	mq := cluster{nameServer: os.Getenv("ROCKETMQ_NAMESRV"), broker: os.Getenv("ROCKETMQ_BROKER")}
 	if mq.nameServer == "" {
-		broker, err := fakemq.Start()
+		broker, err := broker.Start()
 		if err != nil {
 			return err
 		}
@@ -59,7 +59,7 @@ func run(ctx context.Context, out io.Writer) error {
 		return err
 	}
 
-	sink, err := otlpsink.Start()
+	sink, err := collector.Start()
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpsink"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
 )
 
 // The tests use the real broker under scripts/with-rocketmq, and else the embedded one.
@@ -100,7 +100,7 @@ func withoutTimings(drawing string) string {
 }
 
 func TestExportPrintsTraceIDs(t *testing.T) {
-	sink, err := otlpsink.Start()
+	sink, err := collector.Start()
 	require.NoError(t, err)
 	defer sink.Close()
 	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", sink.GRPCURL())

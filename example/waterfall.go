@@ -10,18 +10,18 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpsink"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
 )
 
 const barWidth = 24
 
 // waterfall draws one trace: a line a span, each under its parent.
-func waterfall(all []otlpsink.Span, id trace.TraceID) string {
-	spans := slices.DeleteFunc(slices.Clone(all), func(s otlpsink.Span) bool { return !bytes.Equal(s.GetTraceId(), id[:]) })
+func waterfall(all []collector.Span, id trace.TraceID) string {
+	spans := slices.DeleteFunc(slices.Clone(all), func(s collector.Span) bool { return !bytes.Equal(s.GetTraceId(), id[:]) })
 	if len(spans) == 0 {
 		return "  no span arrived\n"
 	}
-	slices.SortFunc(spans, func(a, b otlpsink.Span) int { return cmp.Compare(a.GetStartTimeUnixNano(), b.GetStartTimeUnixNano()) })
+	slices.SortFunc(spans, func(a, b collector.Span) int { return cmp.Compare(a.GetStartTimeUnixNano(), b.GetStartTimeUnixNano()) })
 
 	start, end := spans[0].GetStartTimeUnixNano(), uint64(0)
 	for _, s := range spans {
@@ -49,7 +49,7 @@ func waterfall(all []otlpsink.Span, id trace.TraceID) string {
 }
 
 // marks says what was unusual about a span.
-func marks(s otlpsink.Span) string {
+func marks(s collector.Span) string {
 	var list []string
 	// A dead letter keeps its count, but to read it is no retry.
 	if n := s.Attr("messaging.rocketmq.reconsume_times"); n != "" && s.Attr("messaging.destination.name") != deadLetterTopic {

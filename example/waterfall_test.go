@@ -7,18 +7,18 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpsink"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
 )
 
 func TestWaterfallScalesOneTrace(t *testing.T) {
-	span := func(id trace.TraceID, name, parent string, fromMs, toMs uint64) otlpsink.Span {
-		return otlpsink.Span{Service: "shop", Span: &tracepb.Span{
+	span := func(id trace.TraceID, name, parent string, fromMs, toMs uint64) collector.Span {
+		return collector.Span{Service: "shop", Span: &tracepb.Span{
 			TraceId: id[:], Name: name, SpanId: []byte(name), ParentSpanId: []byte(parent),
 			StartTimeUnixNano: fromMs * 1e6, EndTimeUnixNano: toMs * 1e6,
 		}}
 	}
 	id := trace.TraceID{1}
-	spans := []otlpsink.Span{
+	spans := []collector.Span{
 		span(id, "late", "root", 119, 124),
 		span(trace.TraceID{2}, "other", "", 0, 900),
 		span(id, "instant", "root", 103, 103),

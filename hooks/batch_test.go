@@ -12,27 +12,27 @@ import (
 	"github.com/stretchr/testify/require"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/fakemq"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/broker"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 )
 
 func TestBatch(t *testing.T) {
-	eachSendMode(t, func(r *rig.Rig, send func(context.Context, ...*primitive.Message)) {
+	eachSendMode(t, func(r *harness.Harness, send func(context.Context, ...*primitive.Message)) {
 		caller := r.Caller()
 		send(caller, r.Message("KEYS", "a"), r.Message("KEYS", "b"), r.Message("KEYS", "c", "UNIQ_KEY", "mine"))
 		deliveries := r.Consume()
 
 		batch, creates := r.Span("send"), byID(r.Spans("create", 3))
 		assert.Equal(r, tracepb.Span_SPAN_KIND_CLIENT, batch.GetKind())
-		assert.Equal(r, rig.IDOf(caller), batch.Parent())
+		assert.Equal(r, harness.IDOf(caller), batch.Parent())
 		batch.Has(r, "m.batch.message_count", "3", "m.message.id", "")
 		require.Contains(r, creates, "mine")
 		for range 3 {
-			got := rig.Next(r, deliveries)
+			got := harness.Next(r, deliveries)
 			create := creates[got.MsgId]
 			require.NotNil(r, create.Span.Span, "no span has the id %s", got.MsgId)
 			assert.Equal(r, create.ID(), carried(&got.Message))
-			assert.Equal(r, rig.IDOf(caller), create.Parent())
+			assert.Equal(r, harness.IDOf(caller), create.Parent())
 			assert.Contains(r, batch.Linked(), create.ID())
 			create.Has(r, "r.message.key", got.GetKeys())
 			if batch.Attr("messaging.rocketmq.send_result") != "" {
@@ -43,8 +43,8 @@ func TestBatch(t *testing.T) {
 }
 
 func TestBatchWithoutACaller(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := rig.New(t, way)
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := harness.New(t, way)
 		r.Send(t.Context(), r.Producer(), r.Message(), r.Message(), r.Message("traceparent", traceparent(idA)))
 		batch, creates := r.Span("send"), r.Spans("create", 3)
 		assert.Equal(t, []string{batch.ID(), batch.ID(), idA}, []string{creates[0].Parent(), creates[1].Parent(), creates[2].Parent()})
@@ -52,8 +52,8 @@ func TestBatchWithoutACaller(t *testing.T) {
 }
 
 func TestABatchedMessageKeepsItsIDOnARetry(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := rig.New(t, way)
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := harness.New(t, way)
 		r.Send(t.Context(), r.Producer(), r.Message(), r.Message())
 		r.Push(failing(1))
 		creates := byID(r.Spans("create", 2))
@@ -64,8 +64,8 @@ func TestABatchedMessageKeepsItsIDOnARetry(t *testing.T) {
 }
 
 func TestARefusedBatchFailsEachMessage(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := faulty(t, way, fakemq.Fault{Code: 13})
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := faulty(t, way, broker.Fault{Code: 13})
 		_, err := r.Producer().SendSync(t.Context(), r.Message(), r.Message())
 		require.Error(t, err)
 		for _, span := range append(r.Spans("create", 2), r.Span("send")) {
@@ -76,8 +76,8 @@ func TestARefusedBatchFailsEachMessage(t *testing.T) {
 
 func TestBatchesThatShareOneMap(t *testing.T) {
 	const senders, size = 4, 5
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := rig.New(t, way)
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := harness.New(t, way)
 		p, shared := r.Producer(), map[string]string{"k": "v"}
 		var wg sync.WaitGroup
 		for range senders {
@@ -97,27 +97,27 @@ func TestBatchesThatShareOneMap(t *testing.T) {
 		creates, deliveries := byID(r.Spans("create", senders*size)), r.Consume()
 		require.Len(t, creates, senders*size)
 		for range creates {
-			got := rig.Next(t, deliveries)
+			got := harness.Next(t, deliveries)
 			assert.Equal(t, creates[got.MsgId].ID(), carried(&got.Message))
 		}
 	})
 }
 
 func TestABatchThatTheUserEncoded(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := rig.New(t, way)
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := harness.New(t, way)
 		body := producer.MarshalMessageBatch(r.Message(), r.Message())
 		envelope := &primitive.Message{Topic: r.Topic, Batch: true, Body: body}
 		r.Send(t.Context(), r.Producer(), envelope)
 		assert.Equal(t, body, envelope.Body)
-		got := rig.Next(t, r.Consume())
+		got := harness.Next(t, r.Consume())
 		assert.Equal(t, byID(r.Spans("create", 2))[got.MsgId].ID(), carried(&got.Message))
 	})
 }
 
 func TestALargeBatchLinksToEveryMessage(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, rig.Option)
+	r := harness.New(t, harness.Option)
 	msgs := make([]*primitive.Message, 1000)
 	for i := range msgs {
 		msgs[i] = r.Message()

@@ -14,8 +14,8 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/seen"
-	"github.com/rocketmqotel/rocketmq-otel/internal/settings"
+	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
+	"github.com/rocketmqotel/rocketmq-otel/internal/dedupe"
 	"github.com/rocketmqotel/rocketmq-otel/internal/text"
 )
 
@@ -25,9 +25,9 @@ const maxSites = 1 << 14
 // A client is one producer or consumer, as the hooks know it.
 type client struct {
 	*Hooks
-	settings.Client
+	clientcompat.Client
 	identity []attribute.KeyValue // on every span, and on no metric
-	consumed seen.Key             // the scope within which a message is a duplicate
+	consumed dedupe.Key           // the scope within which a message is a duplicate
 
 	sites     [operationCount]sync.Map // topic to *site
 	siteCount atomic.Int32
@@ -35,33 +35,33 @@ type client struct {
 
 var broadcastConsumers atomic.Uint64
 
-func (h *Hooks) newProducerClient(options settings.Options) *client {
+func (h *Hooks) newProducerClient(options clientcompat.Options) *client {
 	c := h.newClient(options)
 	c.identity = append(c.identity, keyProducerGroup.String(text.Valid(c.Group)))
 	return c
 }
 
-func (h *Hooks) newConsumerClient(options settings.Options) *client {
+func (h *Hooks) newConsumerClient(options clientcompat.Options) *client {
 	c := h.newClient(options)
 	if c.Broadcast {
 		c.identity = append(c.identity, keyModel.String("broadcasting"))
 		// Each broadcast consumer is meant to get every message.
-		c.consumed = seen.Key(broadcastConsumers.Add(1))
+		c.consumed = dedupe.Key(broadcastConsumers.Add(1))
 	}
 	c.consumed = c.consumed.With(strings.Join(c.NameServers, ";")).With(c.Namespace).With(c.Group)
 	return c
 }
 
-func (h *Hooks) newClient(options settings.Options) *client {
+func (h *Hooks) newClient(options clientcompat.Options) *client {
 	c := &client{Hooks: h, Client: options.Client()}
 	c.identity = []attribute.KeyValue{keyClientID.String(text.Valid(c.ID))}
 	warnOfBuiltInTrace(&c.Client)
 	return c
 }
 
-var warned sync.Map // by settings.Client.BuiltInTrace
+var warned sync.Map // by clientcompat.Client.BuiltInTrace
 
-func warnOfBuiltInTrace(c *settings.Client) {
+func warnOfBuiltInTrace(c *clientcompat.Client) {
 	if c.BuiltInTrace == 0 {
 		return
 	}
@@ -86,7 +86,7 @@ type site struct {
 	topic string
 	// Samplers see these, and they are all that metrics get.
 	attributes []attribute.KeyValue
-	consumed   seen.Key
+	consumed   dedupe.Key
 
 	start  []trace.SpanStartOption
 	late   []attribute.KeyValue // what start leaves for the span's end

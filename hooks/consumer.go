@@ -11,7 +11,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/settings"
+	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
 )
 
 // NewPushConsumer is [rocketmq.NewPushConsumer], traced. It makes the same spans
@@ -27,8 +27,8 @@ func (h *Hooks) NewPushConsumer(opts ...consumer.Option) (rocketmq.PushConsumer,
 // NewPullConsumer is [rocketmq.NewPullConsumer], traced. To continue a pulled
 // message's trace in your own spans, use propagation.Extract.
 func (h *Hooks) NewPullConsumer(opts ...consumer.Option) (rocketmq.PullConsumer, error) {
-	var options settings.Options
-	inner, name, err := newConsumer(h, rocketmq.NewPullConsumer, opts, func(o settings.Options) {
+	var options clientcompat.Options
+	inner, name, err := newConsumer(h, rocketmq.NewPullConsumer, opts, func(o clientcompat.Options) {
 		options = o
 		without(o.Interceptors(), new(consumerHook).intercept)
 	})
@@ -41,9 +41,9 @@ func (h *Hooks) NewPullConsumer(opts ...consumer.Option) (rocketmq.PullConsumer,
 // newConsumer calls construct with opts and a last one, which sets the client's
 // identity and calls then.
 func newConsumer[C interface{ Start() error }](
-	h *Hooks, construct func(...consumer.Option) (C, error), opts []consumer.Option, then func(settings.Options),
+	h *Hooks, construct func(...consumer.Option) (C, error), opts []consumer.Option, then func(clientcompat.Options),
 ) (inner C, name *lease, err error) {
-	inner, err = construct(append(slices.Clip(opts), settings.Option(consumer.WithInterceptor(), func(o settings.Options) {
+	inner, err = construct(append(slices.Clip(opts), clientcompat.Option(consumer.WithInterceptor(), func(o clientcompat.Options) {
 		name = h.isolate(o)
 		then(o)
 	}))...)

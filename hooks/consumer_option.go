@@ -8,7 +8,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/settings"
+	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
 )
 
 // ConsumerOption traces a consumer, wherever it stands among the options. A push
@@ -17,10 +17,10 @@ import (
 // Of a pull consumer the client shows an option only ACK and a successful Pull,
 // and neither's duration. [Hooks.NewPullConsumer] sees everything.
 func (h *Hooks) ConsumerOption() consumer.Option {
-	return settings.Option(consumer.WithInterceptor(), h.interceptConsumer)
+	return clientcompat.Option(consumer.WithInterceptor(), h.interceptConsumer)
 }
 
-func (h *Hooks) interceptConsumer(options settings.Options) {
+func (h *Hooks) interceptConsumer(options clientcompat.Options) {
 	hook := &consumerHook{sync.OnceValue(func() *client { return h.newConsumerClient(options) })}
 	chain := options.Interceptors()
 	without(chain, hook.intercept)

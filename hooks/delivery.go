@@ -8,8 +8,8 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/rocketmqotel/rocketmq-otel/internal/dedupe"
 	"github.com/rocketmqotel/rocketmq-otel/internal/record"
-	"github.com/rocketmqotel/rocketmq-otel/internal/seen"
 )
 
 // A delivery is one message in a consumer's hands.
@@ -17,7 +17,7 @@ type delivery struct {
 	activity   // whose span is the message's own, or else the one that it shares
 	facts      facts
 	origin     trace.SpanContext
-	key        seen.Key
+	key        dedupe.Key
 	reconsumed int32
 	duplicate  bool
 	deadLetter bool

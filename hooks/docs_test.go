@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 )
 
 // documented returns the first group of each of pattern's matches in the manual.
@@ -28,17 +28,17 @@ func documented(t *testing.T, pattern string) (found []string) {
 
 func TestTheManualListsEveryAttributeAndMetric(t *testing.T) {
 	t.Parallel()
-	r := metered(t, rig.Constructor)
+	r := metered(t, harness.Constructor)
 	p := r.Producer()
 	msg := r.Message("TAGS", "t", "KEYS", "a b", "SHARDING_KEY", "s", "CORRELATION_ID", "c", "DELAY", "1")
 	r.Send(t.Context(), p, msg)
 	r.Send(t.Context(), p, msg)
 	r.Send(t.Context(), p, r.Message(), r.Message())
 	r.Send(t.Context(), p, r.Message("TIMER_DELIVER_MS", strconv.FormatInt(time.Now().UnixMilli(), 10)))
-	_, err := r.TransactionProducer(rig.Deciding(commit, commit)).SendMessageInTransaction(t.Context(), r.Message())
+	_, err := r.TransactionProducer(harness.Deciding(commit, commit)).SendMessageInTransaction(t.Context(), r.Message())
 	require.NoError(t, err)
 	r.Consume(consumer.WithConsumerModel(consumer.BroadCasting))
-	r.With(func(o *rig.Rig) { o.Group = r.Cluster.Group(t) }).Push(failing(9), consumer.WithMaxReconsumeTimes(1))
+	r.With(func(o *harness.Harness) { o.Group = r.Cluster.Group(t) }).Push(failing(9), consumer.WithMaxReconsumeTimes(1))
 	r.Cluster.CreateTopic(t, "ns%"+r.Topic, 1)
 	_, err = r.Pull(consumer.WithNamespace("ns")).PullFrom(t.Context(), nil, 0, 1)
 	require.Error(t, err)

@@ -11,12 +11,12 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
-	"github.com/rocketmqotel/rocketmq-otel/internal/fakemq"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/broker"
 )
 
 // The examples run on the project's test broker.
 func nameServers() (addrs []string, stop func()) {
-	broker, err := fakemq.Start()
+	broker, err := broker.Start()
 	check(err)
 	return []string{broker.Addr()}, broker.Close
 }

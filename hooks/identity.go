@@ -12,7 +12,7 @@ import (
 	mqerrors "github.com/apache/rocketmq-client-go/v2/errors"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/settings"
+	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
 )
 
 // explain adds the cause and the remedy to the client's errors for a collision
@@ -31,12 +31,12 @@ func explain(err error) error {
 
 // isolate gives the client an instance name that no other has, if asked to. A
 // unit name would do as well, but also changes the name-server resolver's URL.
-func (h *Hooks) isolate(options settings.Options) *lease {
+func (h *Hooks) isolate(options clientcompat.Options) *lease {
 	if !h.isolated {
 		return nil
 	}
 	instance, prefix := options.Instance(), ""
-	if *instance != settings.DefaultInstance && *instance != "" {
+	if *instance != clientcompat.DefaultInstance && *instance != "" {
 		prefix = *instance + "-"
 	}
 	if !options.Client().Broadcast {
@@ -51,7 +51,7 @@ func (h *Hooks) isolate(options settings.Options) *lease {
 
 // fingerprint names a broadcast consumer's cluster and group. Offsets are stored
 // under it, so it must never change between releases.
-func fingerprint(options settings.Options) string {
+func fingerprint(options clientcompat.Options) string {
 	var cluster string
 	switch resolver := options.Resolver().(type) {
 	case nil:
@@ -59,7 +59,7 @@ func fingerprint(options settings.Options) string {
 		_, cluster, _ = strings.Cut(resolver.Description(), "domain:")
 		cluster, _, _ = strings.Cut(cluster, " instance:") // which only some versions of the client add
 	default:
-		cluster = strings.Join(settings.Addresses(resolver.Resolve()), ";")
+		cluster = strings.Join(clientcompat.Addresses(resolver.Resolve()), ";")
 	}
 	c := options.Client()
 	sum := sha256.Sum256([]byte(cluster + "\n" + c.Namespace + "\n" + c.Group))

@@ -21,46 +21,48 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
-	"github.com/rocketmqotel/rocketmq-otel/internal/mqtest"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
-	"github.com/rocketmqotel/rocketmq-otel/internal/settings"
+	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
-func newIsolatedRig(t *testing.T) *rig.Rig {
+func newIsolatedRig(t *testing.T) *harness.Harness {
 	t.Helper()
-	return rig.New(t, rig.Constructor, otelmq.WithHooks(hooks.WithIsolatedClients()))
+	return harness.New(t, harness.Constructor, otelmq.WithHooks(hooks.WithIsolatedClients()))
 }
 
 // instanceOfSpan returns what follows the address in a span's client id.
-func instanceOfSpan(s rig.Span) string {
+func instanceOfSpan(s harness.Span) string {
 	_, instance, _ := strings.Cut(s.Attrs()["m.client.id"], "@")
 	return instance
 }
 
 // watchInstance returns an option, and the instance name that its consumer ends up with.
 func watchInstance() (consumer.Option, func() string) {
-	var options settings.Options
-	return settings.Option(consumer.WithInterceptor(), func(o settings.Options) { options = o }),
+	var options clientcompat.Options
+	return clientcompat.Option(consumer.WithInterceptor(), func(o clientcompat.Options) { options = o }),
 		func() string { return *options.Instance() }
 }
 
 type identifiedClient interface{ Start() error }
 
 // clientsNamed returns each constructor, for clients of r's group with one instance name.
-func clientsNamed(r *rig.Rig, instance string) map[string]func() (identifiedClient, error) {
+func clientsNamed(r *harness.Harness, instance string) map[string]func() (identifiedClient, error) {
 	producers, consumers := r.ProducerOptions(producer.WithInstanceName(instance)), r.ConsumerOptions(consumer.WithInstance(instance))
 	return map[string]func() (identifiedClient, error){
-		"producer":             func() (identifiedClient, error) { return r.Tel.NewProducer(producers...) },
-		"transaction producer": func() (identifiedClient, error) { return r.Tel.NewTransactionProducer(rig.Listener{}, producers...) },
-		"push consumer":        func() (identifiedClient, error) { return r.Tel.NewPushConsumer(consumers...) },
-		"pull consumer":        func() (identifiedClient, error) { return r.Tel.NewPullConsumer(consumers...) },
+		"producer": func() (identifiedClient, error) { return r.Tel.NewProducer(producers...) },
+		"transaction producer": func() (identifiedClient, error) {
+			return r.Tel.NewTransactionProducer(harness.Listener{}, producers...)
+		},
+		"push consumer": func() (identifiedClient, error) { return r.Tel.NewPushConsumer(consumers...) },
+		"pull consumer": func() (identifiedClient, error) { return r.Tel.NewPullConsumer(consumers...) },
 	}
 }
 
 func TestIdentityIsUnchangedByDefault(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r, name := rig.New(t, way), mqtest.Name("mine")
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r, name := harness.New(t, way), cluster.Name("mine")
 		r.Consume(consumer.WithInstance(name), consumer.WithConsumerModel(consumer.BroadCasting))
 		// The unit keeps this test from tying the process's default id to its cluster.
 		r.Send(t.Context(), r.Producer(producer.WithInstanceName("DEFAULT"), producer.WithUnitName(name)), r.Message())
@@ -71,7 +73,7 @@ func TestIdentityIsUnchangedByDefault(t *testing.T) {
 
 func TestIdentityExplainsASecondClientOfOneGroup(t *testing.T) {
 	t.Parallel()
-	r, instance := rig.New(t, rig.Constructor), mqtest.Name("shared")
+	r, instance := harness.New(t, harness.Constructor), cluster.Name("shared")
 	r.Producer(producer.WithInstanceName(instance))
 	r.Consume(consumer.WithInstance(instance))
 	for kind, construct := range clientsNamed(r, instance) {
@@ -93,9 +95,9 @@ func TestIdentityExplainsASecondClientOfOneGroup(t *testing.T) {
 
 func TestIdentityExplainsASecondClusterUnderOneID(t *testing.T) {
 	t.Parallel()
-	r, instance := rig.New(t, rig.Constructor), mqtest.Name("shared")
+	r, instance := harness.New(t, harness.Constructor), cluster.Name("shared")
 	r.Producer(producer.WithInstanceName(instance))
-	for kind, construct := range clientsNamed(r.With(func(r *rig.Rig) { r.Cluster = mqtest.Second(t) }), instance) {
+	for kind, construct := range clientsNamed(r.With(func(r *harness.Harness) { r.Cluster = cluster.Second(t) }), instance) {
 		_, err := construct()
 		assert.ErrorContains(t, err, "the same client id but other name servers", kind)
 		assert.ErrorContains(t, err, "WithIsolatedClients", kind)
@@ -106,12 +108,12 @@ func TestIdentityExplainsASecondClusterUnderOneID(t *testing.T) {
 
 func TestIdentityShowsMessagesLostOnAProducerThatNeverStarted(t *testing.T) {
 	t.Parallel()
-	r, instance := rig.New(t, rig.Constructor), producer.WithInstanceName(mqtest.Name("shared"))
+	r, instance := harness.New(t, harness.Constructor), producer.WithInstanceName(cluster.Name("shared"))
 	r.Producer(instance)
 	p, err := r.Tel.NewProducer(r.ProducerOptions(instance)...)
 	require.NoError(t, err)
 	require.ErrorIs(t, p.Start(), mqerrors.ErrProducerCreated)
-	transactions, err := r.Tel.NewTransactionProducer(rig.Listener{}, r.ProducerOptions(instance)...)
+	transactions, err := r.Tel.NewTransactionProducer(harness.Listener{}, r.ProducerOptions(instance)...)
 	require.NoError(t, err)
 
 	_, syncErr := p.SendSync(t.Context(), r.Message())
@@ -133,7 +135,7 @@ func TestIsolatedProducersOfOneGroupCoexist(t *testing.T) {
 	unnamed, named := producer.WithInstanceName("DEFAULT"), producer.WithInstanceName("mine")
 	for _, instance := range []producer.Option{unnamed, named} {
 		closed, open := r.Producer(instance), r.Producer(instance)
-		transactions := r.TransactionProducer(rig.Deciding(primitive.CommitMessageState, primitive.CommitMessageState), instance)
+		transactions := r.TransactionProducer(harness.Deciding(primitive.CommitMessageState, primitive.CommitMessageState), instance)
 		r.Send(t.Context(), closed, r.Message())
 		require.NoError(t, closed.Shutdown())
 		r.Send(t.Context(), open, r.Message())
@@ -180,9 +182,9 @@ func TestIsolatedProducerCacheLosesNothing(t *testing.T) {
 		}
 	}
 	require.Len(t, missing, 2*rounds*len(topics))
-	rig.Run(t, c, nil)
+	harness.Run(t, c, nil)
 	for len(missing) > 0 {
-		delete(missing, rig.Next(t, received))
+		delete(missing, harness.Next(t, received))
 	}
 }
 
@@ -228,7 +230,7 @@ func TestIsolatedBroadcastIDsArePinned(t *testing.T) {
 		"a namespace":       {[]consumer.Option{both, consumer.WithNamespace("shop")}, "bdf2cfa68435"},
 		"a domain":          {[]consumer.Option{consumer.WithNameServerDomain("abort://127.0.0.1/nsaddr")}, "d052c4f4b750"},
 	} {
-		prefix := mqtest.Name("mine")
+		prefix := cluster.Name("mine")
 		watch, instance := watchInstance()
 		// Never started, so nothing is dialled.
 		construct := func() {
@@ -251,13 +253,13 @@ func TestIsolatedBroadcastNameIsHeldByOneConsumer(t *testing.T) {
 	r := newIsolatedRig(t)
 	watch, instance := watchInstance()
 	opts := []consumer.Option{watch, consumer.WithInstance("DEFAULT"), consumer.WithConsumerModel(consumer.BroadCasting)}
-	accept := rig.Returning(consumer.ConsumeSuccess)
+	accept := harness.Returning(consumer.ConsumeSuccess)
 
 	failed, err := r.Tel.NewPushConsumer(r.ConsumerOptions(opts...)...)
 	require.NoError(t, err)
 	name := instance()
 	assert.Regexp(t, `^broadcast-[0-9a-f]{12}$`, name)
-	require.NoError(t, failed.Subscribe(mqtest.Name("missing"), consumer.MessageSelector{}, accept))
+	require.NoError(t, failed.Subscribe(cluster.Name("missing"), consumer.MessageSelector{}, accept))
 	require.Error(t, failed.Start())
 
 	first := r.Pull(opts...)
@@ -277,20 +279,20 @@ func TestIsolatedBroadcastOffsetsSurvive(t *testing.T) {
 	store := cmp.Or(os.Getenv("rocketmq.client.localOffsetStoreDir"), filepath.Join(os.TempDir(), "rocketmq-otel-test-offsets"))
 	folder := filepath.Join(store, r.Group)
 	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(folder)) })
-	name := mqtest.Name("mine")
+	name := cluster.Name("mine")
 
 	// Polling, because ACK returns only once the offset has moved.
-	run := func(r *rig.Rig) {
+	run := func(r *harness.Harness) {
 		t.Helper()
 		id := r.Send(t.Context(), p, r.Message()).MsgID
 		c := r.Pull(consumer.WithInstance(name), consumer.WithConsumerModel(consumer.BroadCasting))
-		request, err := c.Poll(t.Context(), rig.Patience)
+		request, err := c.Poll(t.Context(), harness.Patience)
 		require.NoError(t, err)
 		require.Equal(t, id, request.GetMsgList()[0].MsgId, "it began again at the first offset")
 		c.ACK(t.Context(), request, consumer.ConsumeSuccess)
 		require.NoError(t, c.Shutdown())
 	}
-	run(r.With(func(r *rig.Rig) { r.Way = rig.Untraced }))
+	run(r.With(func(r *harness.Harness) { r.Way = harness.Untraced }))
 
 	// The step in docs/migrating.md.
 	old, err := filepath.Glob(filepath.Join(folder, "*@"+name))

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 )
 
 func TestOnlyWhatFitsIsAdded(t *testing.T) {
@@ -28,14 +28,14 @@ func TestOnlyWhatFitsIsAdded(t *testing.T) {
 		{32_400, false, false, "all of it was left out"},
 	} {
 		t.Run(strconv.Itoa(test.size), func(t *testing.T) {
-			rig.Each(t, func(t *testing.T, way rig.Way) {
-				reports, r := rig.Listen(t), rig.New(t, way)
+			harness.Each(t, func(t *testing.T, way harness.Way) {
+				reports, r := harness.Listen(t), harness.New(t, way)
 				value := strings.Repeat("v", test.size-3)
 				r.Send(withBaggage(t.Context(), t, "k="+strings.Repeat("b", 4000)), r.Producer(), r.Message("k", value))
 
 				// A message that is too full is lost on its way back to the broker.
-				r.Push(rig.Returning(consumer.ConsumeRetryLater), consumer.WithMaxReconsumeTimes(1))
-				got := rig.Next(t, untraced(deadLetters(r)).Consume())
+				r.Push(harness.Returning(consumer.ConsumeRetryLater), consumer.WithMaxReconsumeTimes(1))
+				got := harness.Next(t, untraced(deadLetters(r)).Consume())
 				assert.Equal(t, value, got.GetProperty("k"))
 				assert.Equal(t, test.hasContext, carried(&got.Message) == r.Span("send").ID())
 				assert.Equal(t, test.hasBaggage, got.GetProperty("baggage") != "")
@@ -48,12 +48,12 @@ func TestOnlyWhatFitsIsAdded(t *testing.T) {
 }
 
 func TestAFullMessageOfABatch(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := rig.New(t, way)
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := harness.New(t, way)
 		r.Send(t.Context(), r.Producer(), r.Message("k", strings.Repeat("v", 32_000)), r.Message())
 		deliveries, creates := r.Consume(), byID(r.Spans("create", 2))
 		for range 2 {
-			got := rig.Next(t, deliveries)
+			got := harness.Next(t, deliveries)
 			require.Contains(t, creates, got.MsgId)
 			assert.Equal(t, got.GetProperty("k") == "", carried(&got.Message) != "")
 		}
@@ -69,8 +69,8 @@ func TestABatchAtItsLimit(t *testing.T) {
 		"room for many": {2048, limit - 2048*110, 2048},
 	} {
 		t.Run(name, func(t *testing.T) {
-			rig.Each(t, func(t *testing.T, way rig.Way) {
-				r := rig.New(t, way)
+			harness.Each(t, func(t *testing.T, way harness.Way) {
+				r := harness.New(t, way)
 				msgs := make([]*primitive.Message, test.messages)
 				for i := range msgs {
 					msgs[i] = primitive.NewMessage(r.Topic, make([]byte, test.size/test.messages-framing))
@@ -79,7 +79,7 @@ func TestABatchAtItsLimit(t *testing.T) {
 
 				deliveries, withContext := untraced(r).Consume(), 0
 				for range msgs {
-					got := rig.Next(t, deliveries)
+					got := harness.Next(t, deliveries)
 					require.Len(t, got.Body, len(msgs[0].Body))
 					require.Empty(t, got.GetProperty("baggage"))
 					if carried(&got.Message) != "" {
@@ -93,13 +93,13 @@ func TestABatchAtItsLimit(t *testing.T) {
 }
 
 func TestNoValueCanAlterAnotherProperty(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		reports, r := rig.Listen(t), hooked(t, way, hooks.WithPropagator(renaming{"x\x02TAGS\x01forged"}))
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		reports, r := harness.Listen(t), hooked(t, way, hooks.WithPropagator(renaming{"x\x02TAGS\x01forged"}))
 		p, deliveries := r.Producer(), r.Consume()
 		r.Send(t.Context(), p, r.Message())
 		r.Send(t.Context(), p, r.Message(), r.Message())
 		for range 3 {
-			got := rig.Next(t, deliveries)
+			got := harness.Next(t, deliveries)
 			assert.Equal(t, []string{"", ""}, []string{got.GetTags(), got.GetProperty("extra")})
 			assert.NotEmpty(t, got.GetProperty("context"))
 		}

@@ -18,22 +18,22 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
-type meteredRig struct {
-	*rig.Rig
+type meteredHarness struct {
+	*harness.Harness
 	reader sdkmetric.Reader
 }
 
-func metered(t *testing.T, way rig.Way, opts ...otelmq.Option) meteredRig {
+func metered(t *testing.T, way harness.Way, opts ...otelmq.Option) meteredHarness {
 	reader := sdkmetric.NewManualReader()
 	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))
-	return meteredRig{rig.New(t, way, append(opts, otelmq.WithHooks(hooks.WithMeterProvider(provider)))...), reader}
+	return meteredHarness{harness.New(t, way, append(opts, otelmq.WithHooks(hooks.WithMeterProvider(provider)))...), reader}
 }
 
-func (r meteredRig) collect() map[string]metricdata.Metrics {
+func (r meteredHarness) collect() map[string]metricdata.Metrics {
 	var data metricdata.ResourceMetrics
 	require.NoError(r, r.reader.Collect(context.Background(), &data))
 	metrics := map[string]metricdata.Metrics{}
@@ -47,7 +47,7 @@ func (r meteredRig) collect() map[string]metricdata.Metrics {
 
 // counts returns each series of the hooks, by its last name and its attributes'
 // values, with its sum or its number of measurements.
-func (r meteredRig) counts() map[string]int {
+func (r meteredHarness) counts() map[string]int {
 	counts := map[string]int{}
 	shorten := strings.NewReplacer(r.Topic, "T", r.Group, "G", " rocketmq", "")
 	add := func(name string, attrs attribute.Set, n int) {
@@ -77,13 +77,13 @@ func (r meteredRig) counts() map[string]int {
 	return counts
 }
 
-func (r meteredRig) expect(want map[string]int) {
+func (r meteredHarness) expect(want map[string]int) {
 	r.Helper()
-	assert.EventuallyWithT(r, func(c *assert.CollectT) { assert.Equal(c, want, r.counts()) }, rig.Patience, 10*time.Millisecond)
+	assert.EventuallyWithT(r, func(c *assert.CollectT) { assert.Equal(c, want, r.counts()) }, harness.Patience, 10*time.Millisecond)
 }
 
 func TestMetricsDoNotDependOnSampling(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
+	harness.Each(t, func(t *testing.T, way harness.Way) {
 		r := metered(t, way, otelmq.WithSampler(sdktrace.NeverSample()))
 		p, twice := r.Producer(), r.Message()
 		r.Send(t.Context(), p, twice)
@@ -97,7 +97,7 @@ func TestMetricsDoNotDependOnSampling(t *testing.T) {
 			}
 			return consumer.ConsumeSuccess, nil
 		}, consumer.WithMaxReconsumeTimes(1))
-		reader := deadLetters(r.Rig)
+		reader := deadLetters(r.Harness)
 		reader.Consume()
 		dead := " " + reader.Group + " %DLQ%G process"
 
@@ -121,11 +121,11 @@ func TestMetricsDoNotDependOnSampling(t *testing.T) {
 }
 
 func TestMetricsOfPullsAndAsyncSends(t *testing.T) {
-	for way, want := range map[rig.Way]map[string]int{
-		rig.Option: { // which knows no duration
+	for way, want := range map[harness.Way]map[string]int{
+		harness.Option: { // which knows no duration
 			"sent.messages T send": 1, "consumed.messages G T ack": 1, "time_in_queue G T ack": 1, "dead_letters G T ack": 1,
 		},
-		rig.Constructor: {
+		harness.Constructor: {
 			"sent.messages T send": 1, "operation.duration T send": 1,
 			"consumed.messages G T receive": 1, "time_in_queue G T receive": 1, "operation.duration G T receive": 1,
 			"dead_letters G T ack": 1, "operation.duration RECONSUME_LATER G T ack": 1,
@@ -134,7 +134,7 @@ func TestMetricsOfPullsAndAsyncSends(t *testing.T) {
 		t.Run(string(way), func(t *testing.T) {
 			t.Parallel()
 			r := metered(t, way)
-			sendModes["async"](t.Context(), r.Rig, r.Producer(), r.Message())
+			sendModes["async"](t.Context(), r.Harness, r.Producer(), r.Message())
 			c := r.Pull()
 			c.ACK(t.Context(), poll(t.Context(), t, c), consumer.ConsumeRetryLater)
 			r.expect(want)
@@ -143,7 +143,7 @@ func TestMetricsOfPullsAndAsyncSends(t *testing.T) {
 }
 
 func TestAOneWaySendIsTimed(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
+	harness.Each(t, func(t *testing.T, way harness.Way) {
 		r := metered(t, way)
 		require.NoError(t, r.Producer().SendOneWay(t.Context(), r.Message()))
 		r.expect(map[string]int{"sent.messages T send": 1, "operation.duration T send": 1})
@@ -152,20 +152,20 @@ func TestAOneWaySendIsTimed(t *testing.T) {
 
 func TestTimeInQueue(t *testing.T) {
 	t.Parallel()
-	waited := func(r meteredRig) metricdata.HistogramDataPoint[float64] {
+	waited := func(r meteredHarness) metricdata.HistogramDataPoint[float64] {
 		return r.collect()["messaging.rocketmq.time_in_queue"].Data.(metricdata.Histogram[float64]).DataPoints[0]
 	}
 	t.Run("counts from when a delay is over, and leads to the trace", func(t *testing.T) {
-		r := metered(t, rig.Option)
+		r := metered(t, harness.Option)
 		r.Send(t.Context(), r.Producer(), r.Message().WithDelayTimeLevel(1))
-		got, process := rig.Next(t, r.Consume()), r.Span("process")
+		got, process := harness.Next(t, r.Consume()), r.Span("process")
 		require.Greater(t, got.StoreTimestamp, got.BornTimestamp+50)
 		assert.LessOrEqual(t, waited(r).Sum, time.Unix(0, int64(process.GetEndTimeUnixNano())).Sub(time.UnixMilli(got.StoreTimestamp)).Seconds())
 		assert.Equal(t, process.Trace(), hex.EncodeToString(waited(r).Exemplars[0].TraceID))
 	})
 	for skew, want := range map[time.Duration]float64{time.Hour: 0, -time.Hour: 3600} {
 		t.Run(fmt.Sprint("a broker's clock at ", skew), func(t *testing.T) {
-			r := metered(t, rig.Option)
+			r := metered(t, harness.Option)
 			r.Send(t.Context(), r.Producer(), r.Message())
 			r.Consume(outermost(func(ctx context.Context, req, reply any, next primitive.Invoker) error {
 				req.([]*primitive.MessageExt)[0].StoreTimestamp += skew.Milliseconds()
@@ -180,7 +180,7 @@ func TestTimeInQueue(t *testing.T) {
 func TestTagsAndKeysMakeNoNamesOrSeries(t *testing.T) {
 	const messages = 1000
 	t.Parallel()
-	r := metered(t, rig.Option)
+	r := metered(t, harness.Option)
 	p := r.Producer()
 	for i := range messages {
 		r.Send(t.Context(), p, r.Message("TAGS", fmt.Sprint("tag", i), "KEYS", fmt.Sprint("key", i)))

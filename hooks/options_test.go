@@ -17,20 +17,20 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
 func notNoise(msg *primitive.Message) bool { return msg.GetTags() != "noise" }
 
 func TestWithFilter(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
+	harness.Each(t, func(t *testing.T, way harness.Way) {
 		r := hooked(t, way, hooks.WithFilter(notNoise))
 		p, caller, deliveries := r.Producer(), r.Caller(), r.Consume()
 		r.Send(caller, p, r.Message("TAGS", "noise"))
 		r.Send(caller, p, r.Message("TAGS", "noise"), r.Message("TAGS", "noise"))
 		for range 3 {
-			assert.Equal(t, rig.IDOf(caller), rig.IDOf(rig.Next(t, deliveries).Ctx), "the context passes through")
+			assert.Equal(t, harness.IDOf(caller), harness.IDOf(harness.Next(t, deliveries).Ctx), "the context passes through")
 		}
 		assert.Empty(t, r.Exported())
 
@@ -41,7 +41,7 @@ func TestWithFilter(t *testing.T) {
 }
 
 func TestWithAttributes(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
+	harness.Each(t, func(t *testing.T, way harness.Way) {
 		r := hooked(t, way, hooks.WithAttributes(func(msg *primitive.Message) []attribute.KeyValue {
 			return []attribute.KeyValue{attribute.String("tenant", msg.GetProperty("tenant"))}
 		}))
@@ -64,9 +64,9 @@ func TestAUsersFunctionPanics(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			reports, r := rig.Listen(t), hooked(t, rig.Option, option(t.Name()))
+			reports, r := harness.Listen(t), hooked(t, harness.Option, option(t.Name()))
 			r.Send(t.Context(), r.Producer(), r.Message())
-			rig.Next(t, r.Consume())
+			harness.Next(t, r.Consume())
 			assert.Equal(t, r.Span("send").ID(), r.Span("process").Parent())
 			assert.Contains(t, reports.Wait(t.Name()), "given to "+name+" panicked")
 		})
@@ -75,16 +75,16 @@ func TestAUsersFunctionPanics(t *testing.T) {
 
 func TestWithLinksOnly(t *testing.T) {
 	t.Parallel()
-	r := hooked(t, rig.Option, hooks.WithLinksOnly())
+	r := hooked(t, harness.Option, hooks.WithLinksOnly())
 	p := r.Producer()
 	r.Send(withBaggage(t.Context(), t, "k=v"), p, r.Message())
-	got := rig.Next(t, r.Consume())
+	got := harness.Next(t, r.Consume())
 	send, process := r.Span("send"), r.Span("process")
 	assert.Empty(t, process.Parent())
 	assert.Equal(t, []string{send.ID()}, process.Linked())
 	assert.Equal(t, "k=v", baggage.FromContext(got.Ctx).String())
 
-	many := r.With(func(o *rig.Rig) { o.Topic, o.Group = r.Cluster.Topic(t), r.Cluster.Group(t) })
+	many := r.With(func(o *harness.Harness) { o.Topic, o.Group = r.Cluster.Topic(t), r.Cluster.Group(t) })
 	many.Send(t.Context(), p, many.Message(), many.Message())
 	many.Consume(consumer.WithConsumeMessageBatchMaxSize(2))
 	for i, deliver := range many.Spans("deliver", 2) {
@@ -95,9 +95,9 @@ func TestWithLinksOnly(t *testing.T) {
 
 func TestWithoutKeys(t *testing.T) {
 	t.Parallel()
-	r := hooked(t, rig.Option, hooks.WithoutKeys())
+	r := hooked(t, harness.Option, hooks.WithoutKeys())
 	r.Send(t.Context(), r.Producer(), r.Message("KEYS", "secret-1 secret-2", "SHARDING_KEY", "secret-3"))
-	assert.Equal(t, "secret-1 secret-2", rig.Next(t, r.Consume()).GetKeys())
+	assert.Equal(t, "secret-1 secret-2", harness.Next(t, r.Consume()).GetKeys())
 	assert.NotContains(t, r.Span("send").String()+r.Span("process").String(), "secret")
 }
 
@@ -107,7 +107,7 @@ type renaming struct{ extra string }
 func (renaming) Fields() []string { return []string{"context", "extra"} }
 
 func (p renaming) Inject(ctx context.Context, carrier otelpropagation.TextMapCarrier) {
-	carrier.Set("context", traceparent(rig.IDOf(ctx)))
+	carrier.Set("context", traceparent(harness.IDOf(ctx)))
 	carrier.Set("extra", p.extra)
 }
 
@@ -117,9 +117,9 @@ func (renaming) Extract(ctx context.Context, carrier otelpropagation.TextMapCarr
 
 func TestWithPropagator(t *testing.T) {
 	t.Parallel()
-	r := hooked(t, rig.Option, hooks.WithPropagator(renaming{"x"}))
+	r := hooked(t, harness.Option, hooks.WithPropagator(renaming{"x"}))
 	r.Send(t.Context(), r.Producer(), r.Message())
-	got := rig.Next(t, r.Consume())
+	got := harness.Next(t, r.Consume())
 	assert.Equal(t, []string{"", "x"}, []string{got.GetProperty("traceparent"), got.GetProperty("extra")})
 	assert.Equal(t, r.Span("send").ID(), r.Span("process").Parent())
 	assert.Equal(t, renaming{"x"}, r.Tel.Propagator())
@@ -127,14 +127,14 @@ func TestWithPropagator(t *testing.T) {
 
 func TestWithTracerProviderAndNilOptions(t *testing.T) {
 	t.Parallel()
-	r, spans := rig.New(t, rig.Untraced), tracetest.NewSpanRecorder()
+	r, spans := harness.New(t, harness.Untraced), tracetest.NewSpanRecorder()
 	h := hooks.New(hooks.WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))), nil,
 		hooks.WithTracerProvider(nil), hooks.WithMeterProvider(nil), hooks.WithPropagator(nil), hooks.WithFilter(nil), hooks.WithAttributes(nil))
 	p, err := rocketmq.NewProducer(r.ProducerOptions(h.ProducerOption())...)
-	rig.Run(t, p, err)
+	harness.Run(t, p, err)
 	r.Send(t.Context(), p, r.Message())
 	require.Len(t, spans.Ended(), 1)
-	assert.Contains(t, carried(&rig.Next(t, r.Consume()).Message), spans.Ended()[0].SpanContext().SpanID().String())
+	assert.Contains(t, carried(&harness.Next(t, r.Consume()).Message), spans.Ended()[0].SpanContext().SpanID().String())
 }
 
 // byTopic samples the spans of one topic.
@@ -153,13 +153,13 @@ func (s byTopic) ShouldSample(p sdktrace.SamplingParameters) (result sdktrace.Sa
 func TestASamplerSeesTheTopic(t *testing.T) {
 	t.Parallel()
 	var topic string
-	r := rig.New(t, rig.Option, otelmq.WithSampler(byTopic{&topic}))
+	r := harness.New(t, harness.Option, otelmq.WithSampler(byTopic{&topic}))
 	topic = r.Topic
-	other, p := r.With(func(o *rig.Rig) { o.Topic = r.Cluster.Topic(t) }), r.Producer()
+	other, p := r.With(func(o *harness.Harness) { o.Topic = r.Cluster.Topic(t) }), r.Producer()
 	r.Send(t.Context(), p, r.Message())
 	r.Send(t.Context(), p, other.Message())
-	assert.Regexp(t, "^00-.*-0[02]$", rig.Next(t, other.Consume()).GetProperty("traceparent"), "the decision travels")
-	assert.Equal(t, []rig.Span{r.Span("send")}, r.Exported())
+	assert.Regexp(t, "^00-.*-0[02]$", harness.Next(t, other.Consume()).GetProperty("traceparent"), "the decision travels")
+	assert.Equal(t, []harness.Span{r.Span("send")}, r.Exported())
 }
 
 func TestTheHooksLinkNoSDK(t *testing.T) {

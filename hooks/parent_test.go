@@ -14,19 +14,19 @@ import (
 	"github.com/stretchr/testify/assert"
 	"go.opentelemetry.io/otel/baggage"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/propagation"
 )
 
 func TestOneMessageSentUnderThreeContexts(t *testing.T) {
-	eachSendMode(t, func(r *rig.Rig, send func(context.Context, ...*primitive.Message)) {
+	eachSendMode(t, func(r *harness.Harness, send func(context.Context, ...*primitive.Message)) {
 		a := propagation.Extract(r.Context(), r.Message("traceparent", traceparent(idA), "tracestate", "v=1", "baggage", "k=a"))
 		b := propagation.Extract(r.Context(), r.Message("traceparent", traceparent(idB)))
 		deliveries, msg := r.Consume(), r.Message()
 		var extras []string
 		for _, ctx := range []context.Context{a, b, r.Context()} {
 			send(ctx, msg)
-			got := rig.Next(r, deliveries)
+			got := harness.Next(r, deliveries)
 			extras = append(extras, got.GetProperty("tracestate")+" "+baggage.FromContext(got.Ctx).String())
 		}
 		assert.Equal(r, []string{"v=1 k=a", " ", " "}, extras)
@@ -37,26 +37,26 @@ func TestOneMessageSentUnderThreeContexts(t *testing.T) {
 }
 
 func TestAContextOnTheMessage(t *testing.T) {
-	eachSendMode(t, func(r *rig.Rig, send func(context.Context, ...*primitive.Message)) {
+	eachSendMode(t, func(r *harness.Harness, send func(context.Context, ...*primitive.Message)) {
 		deliveries := r.Consume()
 		msg := r.Message("traceparent", traceparent(idA), "baggage", "k=a")
 
 		send(r.Context(), msg) // an outbox
 		assert.Equal(r, idA, r.Span("send").Parent())
-		got := rig.Next(r, deliveries)
+		got := harness.Next(r, deliveries)
 		assert.Equal(r, []string{r.Span("send").ID(), "k=a"}, []string{carried(&got.Message), got.GetProperty("baggage")})
 
 		caller := r.Caller() // outranks it
 		send(caller, msg)
-		assert.Equal(r, rig.IDOf(caller), r.Spans("send", 2)[1].Parent())
-		assert.Empty(r, rig.Next(r, deliveries).GetProperty("baggage"))
+		assert.Equal(r, harness.IDOf(caller), r.Spans("send", 2)[1].Parent())
+		assert.Empty(r, harness.Next(r, deliveries).GetProperty("baggage"))
 		assert.Equal(r, []string{idA, "k=a"}, []string{carried(msg), msg.GetProperty("baggage")})
 	})
 }
 
 func TestUnusableIncomingContextIsIgnored(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, rig.Option)
+	r := harness.New(t, harness.Option)
 	p := untraced(r).Producer()
 	for _, bad := range []string{"nonsense", "00-" + idA, traceparent(strings.ToUpper(idA)), traceparent(idA) + strings.Repeat("-", 20_000)} {
 		r.Send(t.Context(), p, r.Message("traceparent", bad))
@@ -75,7 +75,7 @@ func TestUnusableIncomingContextIsIgnored(t *testing.T) {
 // are safe untraced.
 func TestConcurrentSendsOfOneMessageOrOneMap(t *testing.T) {
 	const senders = 8
-	eachSendMode(t, func(r *rig.Rig, send func(context.Context, ...*primitive.Message)) {
+	eachSendMode(t, func(r *harness.Harness, send func(context.Context, ...*primitive.Message)) {
 		shared := map[string]string{"UNIQ_KEY": primitive.CreateUniqID(), "k": "v"}
 		before := maps.Clone(shared)
 		one := r.Message()
@@ -108,8 +108,8 @@ func TestConcurrentSendsOfOneMessageOrOneMap(t *testing.T) {
 }
 
 func TestAnotherInterceptorSendsTheMessageAgain(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := rig.New(t, way)
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := harness.New(t, way)
 		mirror := r.Producer()
 		p := r.Producer(producer.WithInterceptor(func(ctx context.Context, req, reply any, next primitive.Invoker) error {
 			return errors.Join(mirror.SendOneWay(ctx, req.(*primitive.Message)), next(ctx, req, reply))
@@ -124,8 +124,8 @@ func TestAnotherInterceptorSendsTheMessageAgain(t *testing.T) {
 }
 
 func TestAnotherGoroutineSetsProperties(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := rig.New(t, way)
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := harness.New(t, way)
 		p, msg := r.Producer(), r.Message()
 		var wg sync.WaitGroup
 		wg.Go(func() {

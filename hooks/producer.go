@@ -10,15 +10,15 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/settings"
+	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
 )
 
 // NewProducer is [rocketmq.NewProducer], traced. Unlike [Hooks.ProducerOption]
 // it ends an async send's span on the broker's answer, traces requests until
 // their reply, and shows the sends that the client refuses outright.
 func (h *Hooks) NewProducer(opts ...producer.Option) (rocketmq.Producer, error) {
-	var options settings.Options
-	inner, err := rocketmq.NewProducer(h.producerOptions(opts, func(o settings.Options) { options = o })...)
+	var options clientcompat.Options
+	inner, err := rocketmq.NewProducer(h.producerOptions(opts, func(o clientcompat.Options) { options = o })...)
 	if err != nil {
 		return nil, explain(err)
 	}
@@ -31,8 +31,8 @@ func (h *Hooks) NewProducer(opts ...producer.Option) (rocketmq.Producer, error) 
 
 // producerOptions returns opts and a last one, which takes out ProducerOption,
 // sets the client's identity, and calls then.
-func (h *Hooks) producerOptions(opts []producer.Option, then func(settings.Options)) []producer.Option {
-	return append(slices.Clip(opts), settings.Option(producer.WithInterceptor(), func(options settings.Options) {
+func (h *Hooks) producerOptions(opts []producer.Option, then func(clientcompat.Options)) []producer.Option {
+	return append(slices.Clip(opts), clientcompat.Option(producer.WithInterceptor(), func(options clientcompat.Options) {
 		without(options.Interceptors(), new(producerHook).intercept)
 		h.isolate(options)
 		then(options)

@@ -10,7 +10,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/settings"
+	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
 )
 
 var errRequestWithOption = errors.New("rocketmq-otel: nothing was sent, because the client cannot return a reply " +
@@ -23,7 +23,7 @@ var errRequestWithOption = errors.New("rocketmq-otel: nothing was sent, because 
 // Request sends nothing and returns an error. [Hooks.NewProducer] and
 // [Hooks.NewTransactionProducer] have none of these limits.
 func (h *Hooks) ProducerOption() producer.Option {
-	return settings.Option(producer.WithInterceptor(), func(options settings.Options) {
+	return clientcompat.Option(producer.WithInterceptor(), func(options clientcompat.Options) {
 		// Asked now too, because WithTrace fails an async send before we see it.
 		warnOfBuiltInTrace(new(options.Client()))
 		hook := &producerHook{sync.OnceValues(func() (*client, bool) {

@@ -14,13 +14,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/mqtest"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
-	"github.com/rocketmqotel/rocketmq-otel/internal/settings"
+	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 )
 
 // failing returns a handler that fails each message that many times.
-func failing(times int32) rig.Handler {
+func failing(times int32) harness.Handler {
 	return func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 		if msgs[0].ReconsumeTimes < times {
 			return consumer.ConsumeRetryLater, errors.New("not yet")
@@ -30,7 +30,7 @@ func failing(times int32) rig.Handler {
 }
 
 // outcomes describes each span by its error, its retry count and its marks.
-func outcomes(spans []rig.Span) (all []string) {
+func outcomes(spans []harness.Span) (all []string) {
 	for _, span := range spans {
 		attrs := span.Attrs()
 		outcome := span.Failure()
@@ -51,8 +51,8 @@ func outcomes(spans []rig.Span) (all []string) {
 }
 
 func TestRetriesStayInTheTrace(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := rig.New(t, way)
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := harness.New(t, way)
 		r.Send(t.Context(), r.Producer(), r.Message())
 		r.Push(failing(2))
 		spans := r.Spans("process", 3)
@@ -69,13 +69,13 @@ func TestWhatAResultMeans(t *testing.T) {
 	const suspend = "SUSPEND_CURRENT_QUEUE_A_MOMENT"
 	orderly, once := consumer.WithConsumerOrder(true), consumer.WithMaxReconsumeTimes(0)
 	for name, test := range map[string]struct {
-		handler rig.Handler
+		handler harness.Handler
 		opts    []consumer.Option
 		want    []string
 		dead    bool
 	}{
 		"retry limit": {
-			rig.Returning(consumer.ConsumeRetryLater), []consumer.Option{consumer.WithMaxReconsumeTimes(1)},
+			harness.Returning(consumer.ConsumeRetryLater), []consumer.Option{consumer.WithMaxReconsumeTimes(1)},
 			[]string{"RECONSUME_LATER", "RECONSUME_LATER #1 dead_letter"}, true,
 		},
 		"given up": {
@@ -85,22 +85,22 @@ func TestWhatAResultMeans(t *testing.T) {
 				return consumer.ConsumeRetryLater, nil
 			}, nil, []string{"RECONSUME_LATER dead_letter"}, true,
 		},
-		"concurrent commit": {rig.Returning(consumer.Commit), []consumer.Option{once}, []string{"COMMIT dead_letter"}, true},
+		"concurrent commit": {harness.Returning(consumer.Commit), []consumer.Option{once}, []string{"COMMIT dead_letter"}, true},
 		"broadcast": {
-			rig.Returning(consumer.ConsumeRetryLater), []consumer.Option{once, consumer.WithConsumerModel(consumer.BroadCasting)},
+			harness.Returning(consumer.ConsumeRetryLater), []consumer.Option{once, consumer.WithConsumerModel(consumer.BroadCasting)},
 			[]string{"RECONSUME_LATER"}, false,
 		},
-		"orderly commit":      {rig.Returning(consumer.Commit), []consumer.Option{orderly}, []string{"ok"}, false},
-		"orderly retry later": {rig.Returning(consumer.ConsumeRetryLater), []consumer.Option{orderly, once}, []string{"RECONSUME_LATER"}, false},
+		"orderly commit":      {harness.Returning(consumer.Commit), []consumer.Option{orderly}, []string{"ok"}, false},
+		"orderly retry later": {harness.Returning(consumer.ConsumeRetryLater), []consumer.Option{orderly, once}, []string{"RECONSUME_LATER"}, false},
 		"orderly suspend": {
-			rig.Returning(consumer.SuspendCurrentQueueAMoment), []consumer.Option{orderly, once},
+			harness.Returning(consumer.SuspendCurrentQueueAMoment), []consumer.Option{orderly, once},
 			[]string{suspend, suspend + " #1 dead_letter"}, true,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			const work = 50 * time.Millisecond
-			r := rig.New(t, rig.Option)
+			r := harness.New(t, harness.Option)
 			r.Send(t.Context(), r.Producer(), r.Message())
 			r.Push(func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 				time.Sleep(work)
@@ -121,7 +121,7 @@ func TestWhatAResultMeans(t *testing.T) {
 
 func TestASuccessWithAnErrorIsASuccess(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, rig.Option)
+	r := harness.New(t, harness.Option)
 	r.Send(t.Context(), r.Producer(), r.Message())
 	r.Push(func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 		return consumer.ConsumeSuccess, (*strconv.NumError)(nil) // whose Error method panics
@@ -134,14 +134,14 @@ func TestASuccessWithAnErrorIsASuccess(t *testing.T) {
 
 // outermost puts an interceptor between the client and the hooks.
 func outermost(i primitive.Interceptor) consumer.Option {
-	return settings.Option(consumer.WithInterceptor(), func(o settings.Options) {
+	return clientcompat.Option(consumer.WithInterceptor(), func(o clientcompat.Options) {
 		*o.Interceptors() = slices.Insert(*o.Interceptors(), 0, i)
 	})
 }
 
 func TestAHandlerPanics(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, rig.Option)
+	r := harness.New(t, harness.Option)
 	r.Send(t.Context(), r.Producer(), r.Message())
 	boom := errors.New("boom")
 	var reached atomic.Bool
@@ -156,7 +156,7 @@ func TestAHandlerPanics(t *testing.T) {
 	span := r.Span("process")
 	assert.Equal(t, []string{"panic", "panic: boom"}, []string{span.Failure(), span.GetStatus().GetMessage()})
 	span.Has(t, "r.consume_result", "")
-	rig.Until(t, "the same panic to reach the client", reached.Load)
+	harness.Until(t, "the same panic to reach the client", reached.Load)
 
 	require.NoError(t, c.Shutdown())
 	offset, err := r.Pull().CurrentOffset(&primitive.MessageQueue{Topic: r.Topic, BrokerName: "broker-a"})
@@ -165,20 +165,20 @@ func TestAHandlerPanics(t *testing.T) {
 }
 
 func TestSeveralMessagesInOneCall(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := rig.New(t, way)
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := harness.New(t, way)
 		p := untraced(r).Producer()
 		for _, parent := range []string{traceparent(idA), traceparent(idB), "", "malformed"} {
 			r.Send(t.Context(), p, r.Message("traceparent", parent))
 		}
 		handled := make(chan string, 1)
 		r.Push(func(ctx context.Context, _ ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
-			handled <- rig.IDOf(ctx)
+			handled <- harness.IDOf(ctx)
 			return consumer.ConsumeRetryLater, nil
 		}, consumer.WithConsumeMessageBatchMaxSize(4), consumer.WithMaxReconsumeTimes(0))
 
 		process := r.Span("process")
-		assert.Equal(t, process.ID(), rig.Next(t, handled))
+		assert.Equal(t, process.ID(), harness.Next(t, handled))
 		assert.Empty(t, process.Parent())
 		assert.Equal(t, []string{idA, idB}, process.Linked())
 		process.Has(t, "m.batch.message_count", "4", "m.message.id", "", "error.type", "RECONSUME_LATER")
@@ -194,25 +194,25 @@ func TestSeveralMessagesInOneCall(t *testing.T) {
 func TestDuplicates(t *testing.T) {
 	broadcast := consumer.WithConsumerModel(consumer.BroadCasting)
 	t.Parallel()
-	r := rig.New(t, rig.Option)
+	r := harness.New(t, harness.Option)
 	p, msg := r.Producer(), r.Message()
 	r.Send(t.Context(), p, msg)
 	first := r.Consume()
-	rig.Next(t, first)
+	harness.Next(t, first)
 	r.Span("process")
 
 	// None of these has had the message before.
-	elsewhere := r.With(func(o *rig.Rig) { o.Cluster = mqtest.Embedded(t) })
+	elsewhere := r.With(func(o *harness.Harness) { o.Cluster = cluster.Embedded(t) })
 	elsewhere.Send(t.Context(), elsewhere.Producer(), r.Message("UNIQ_KEY", msg.GetProperty("UNIQ_KEY")))
 	elsewhere.Consume()
-	r.With(func(o *rig.Rig) { o.Group = r.Cluster.Group(t) }).Consume()
-	listeners := r.With(func(o *rig.Rig) { o.Group = r.Cluster.Group(t) })
+	r.With(func(o *harness.Harness) { o.Group = r.Cluster.Group(t) }).Consume()
+	listeners := r.With(func(o *harness.Harness) { o.Group = r.Cluster.Group(t) })
 	listeners.Consume(broadcast)
 	listeners.Consume(broadcast)
 	assert.Equal(t, []string{"ok", "ok", "ok", "ok", "ok"}, outcomes(r.Spans("process", 5)))
 
 	r.Send(t.Context(), p, msg)
-	assert.Equal(t, msg.GetProperty("UNIQ_KEY"), rig.Next(t, first).MsgId, "it is still delivered")
+	assert.Equal(t, msg.GetProperty("UNIQ_KEY"), harness.Next(t, first).MsgId, "it is still delivered")
 	for _, outcome := range outcomes(r.Spans("process", 9)[5:]) {
 		assert.Equal(t, "ok duplicate", outcome)
 	}

@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/fakemq"
-	"github.com/rocketmqotel/rocketmq-otel/internal/mqtest"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/broker"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 )
 
 func requestAsync(ctx context.Context, t testing.TB, p rocketmq.Producer, ttl time.Duration, msg *primitive.Message) <-chan *primitive.Message {
@@ -26,33 +26,33 @@ func requestAsync(ctx context.Context, t testing.TB, p rocketmq.Producer, ttl ti
 func TestRequest(t *testing.T) {
 	for _, async := range []bool{false, true} {
 		t.Run(map[bool]string{false: "sync", true: "async"}[async], func(t *testing.T) {
-			rig.Each(t, func(t *testing.T, way rig.Way) {
-				r := rig.New(t, way)
+			harness.Each(t, func(t *testing.T, way harness.Way) {
+				r := harness.New(t, way)
 				answer(r)
 				p, caller, msg := r.Producer(), r.Caller(), r.Message()
 				var reply *primitive.Message
 				if async {
-					reply = rig.Next(t, requestAsync(caller, t, p, rig.Patience, msg))
+					reply = harness.Next(t, requestAsync(caller, t, p, harness.Patience, msg))
 				} else {
 					var err error
-					reply, err = p.Request(caller, rig.Patience, msg)
+					reply, err = p.Request(caller, harness.Patience, msg)
 					require.NoError(t, err)
 				}
 				require.Equal(t, "reply", string(reply.Body))
 
 				request, process := r.Span("request"), r.Span("process")
 				spans := r.Exported()
-				replied := spans[slices.IndexFunc(spans, func(s rig.Span) bool { return s.ID() == carried(reply) })]
+				replied := spans[slices.IndexFunc(spans, func(s harness.Span) bool { return s.ID() == carried(reply) })]
 				assert.Equal(t, "send (reply)", replied.GetName())
-				assert.Equal(t, []string{rig.IDOf(caller), request.ID(), process.ID()},
+				assert.Equal(t, []string{harness.IDOf(caller), request.ID(), process.ID()},
 					[]string{request.Parent(), process.Parent(), replied.Parent()})
 				assert.Equal(t, []string{replied.ID()}, request.Linked())
 				assert.Greater(t, request.GetEndTimeUnixNano(), replied.GetStartTimeUnixNano())
-				for _, span := range []rig.Span{request, process, replied} {
+				for _, span := range []harness.Span{request, process, replied} {
 					span.Has(t, "m.message.conversation_id", msg.GetProperty("CORRELATION_ID"), "error.type", "")
 				}
 				assert.Empty(t, carried(msg))
-			}, rig.Constructor, rig.Both)
+			}, harness.Constructor, harness.Both)
 		})
 	}
 }
@@ -60,7 +60,7 @@ func TestRequest(t *testing.T) {
 func TestAnUnansweredRequest(t *testing.T) {
 	const ttl = 200 * time.Millisecond
 	t.Parallel()
-	r := rig.New(t, rig.Constructor)
+	r := harness.New(t, harness.Constructor)
 	p := r.Producer()
 	_, err := p.Request(t.Context(), ttl, r.Message())
 	require.Error(t, err)
@@ -73,34 +73,34 @@ func TestAnUnansweredRequest(t *testing.T) {
 
 func TestARefusedAsyncRequest(t *testing.T) {
 	t.Parallel()
-	r := faulty(t, rig.Constructor, fakemq.Fault{Code: 13})
-	assert.Nil(t, rig.Next(t, requestAsync(t.Context(), t, r.Producer(), rig.Patience, r.Message())))
+	r := faulty(t, harness.Constructor, broker.Fault{Code: 13})
+	assert.Nil(t, harness.Next(t, requestAsync(t.Context(), t, r.Producer(), harness.Patience, r.Message())))
 	assert.Equal(t, "broker_13", r.Span("request").Failure())
 }
 
 func TestRequestWithTheOptionSendsNothing(t *testing.T) {
 	t.Parallel()
-	r := rig.On(t, mqtest.Embedded(t), rig.Option)
+	r := harness.On(t, cluster.Embedded(t), harness.Option)
 	msg := r.Message()
 	_, err := r.Producer().Request(t.Context(), time.Second, msg)
 	require.ErrorContains(t, err, "NewProducer")
 	assert.Equal(t, "needs_constructor", r.Span("request").Failure())
-	assert.Zero(t, r.Cluster.Fake.Requests(fakemq.Send, r.Topic))
+	assert.Zero(t, r.Cluster.Fake.Requests(broker.Send, r.Topic))
 	assert.Empty(t, carried(msg))
 }
 
 func TestRequestAsyncWithTheOptionSendsOnce(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, rig.Option)
+	r := harness.New(t, harness.Option)
 	answer(r)
 	p, msg := r.Producer(), r.Message()
-	require.NotNil(t, rig.Next(t, requestAsync(r.Caller(), t, p, rig.Patience, msg)))
+	require.NotNil(t, harness.Next(t, requestAsync(r.Caller(), t, p, harness.Patience, msg)))
 	request, process := r.Span("request"), r.Span("process")
 	assert.Equal(t, request.ID(), process.Parent())
 	request.Has(t, "m.message.id", process.Attr("messaging.message.id"), "error.type", "")
 
 	// Forwarded, it has all a request's properties, but is an ordinary send.
-	result := rig.Next(t, sendAsync(t.Context(), t, p, msg)).result
+	result := harness.Next(t, sendAsync(t.Context(), t, p, msg)).result
 	assert.EqualValues(t, 1, result.QueueOffset, "one message before it")
 	assert.Empty(t, r.Span("send").Parent())
 }

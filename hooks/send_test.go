@@ -18,25 +18,25 @@ import (
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
-	"github.com/rocketmqotel/rocketmq-otel/internal/fakemq"
-	"github.com/rocketmqotel/rocketmq-otel/internal/mqtest"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/broker"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 )
 
 func TestSendAndProcess(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := rig.New(t, way)
-		sender, receiver := mqtest.Name("sender"), mqtest.Name("receiver")
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := harness.New(t, way)
+		sender, receiver := cluster.Name("sender"), cluster.Name("receiver")
 		caller := r.Caller()
 		result := r.Send(caller, r.Producer(producer.WithInstanceName(sender)), r.Message("TAGS", "paid", "KEYS", "order-1"))
-		got := rig.Next(t, r.Consume(consumer.WithInstance(receiver)))
+		got := harness.Next(t, r.Consume(consumer.WithInstance(receiver)))
 
 		send, process := r.Span("send"), r.Span("process")
 		assert.Len(t, r.Exported(), 2)
-		assert.Equal(t, rig.IDOf(caller), send.Parent())
+		assert.Equal(t, harness.IDOf(caller), send.Parent())
 		assert.Equal(t, send.ID(), process.Parent())
 		assert.Equal(t, []string{send.ID()}, process.Linked())
-		assert.Equal(t, process.ID(), rig.IDOf(got.Ctx))
+		assert.Equal(t, process.ID(), harness.IDOf(got.Ctx))
 		assert.Equal(t, tracepb.Span_SPAN_KIND_PRODUCER, send.GetKind())
 		assert.Equal(t, tracepb.Span_SPAN_KIND_CONSUMER, process.GetKind())
 		assert.Equal(t, hooks.ScopeName+hooks.Version, send.Scope.GetScope().GetName()+send.Scope.GetScope().GetVersion())
@@ -53,12 +53,12 @@ func TestSendAndProcess(t *testing.T) {
 		}
 		assert.Equal(t, want("send", sender, "r.producer_group", r.ProducerGroup(), "r.send_result", "SEND_OK"), send.Attrs())
 		assert.Equal(t, want("process", receiver, "m.consumer.group.name", r.Group, "r.consume_result", "CONSUME_SUCCESS"), process.Attrs())
-	}, rig.Option, rig.Constructor, rig.Both)
+	}, harness.Option, harness.Constructor, harness.Both)
 }
 
 func TestAnOptionGivenTwiceTracesOnce(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, rig.Option)
+	r := harness.New(t, harness.Option)
 	r.Send(t.Context(), r.Producer(r.Tel.ProducerOption()), r.Message())
 	r.Consume(r.Tel.ConsumerOption())
 	assert.Equal(t, r.Span("send").ID(), r.Span("process").Parent())
@@ -67,7 +67,7 @@ func TestAnOptionGivenTwiceTracesOnce(t *testing.T) {
 
 func TestAnEarlierInterceptorReplacesTheContext(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, rig.Untraced)
+	r := harness.New(t, harness.Untraced)
 	detach := func(_ context.Context, req, reply any, next primitive.Invoker) error {
 		return next(t.Context(), req, reply)
 	}
@@ -76,13 +76,13 @@ func TestAnEarlierInterceptorReplacesTheContext(t *testing.T) {
 }
 
 func TestEverySendModeReachesItsConsumer(t *testing.T) {
-	eachSendMode(t, func(r *rig.Rig, send func(context.Context, ...*primitive.Message)) {
+	eachSendMode(t, func(r *harness.Harness, send func(context.Context, ...*primitive.Message)) {
 		caller := withBaggage(r.Caller(), r, "tenant=acme")
 		send(caller, r.Message())
-		got := rig.Next(r, r.Consume())
+		got := harness.Next(r, r.Consume())
 
 		span := r.Span("send")
-		assert.Equal(r, rig.IDOf(caller), span.Parent())
+		assert.Equal(r, harness.IDOf(caller), span.Parent())
 		assert.Equal(r, span.ID(), r.Span("process").Parent())
 		assert.Equal(r, "tenant=acme", got.GetProperty("baggage"))
 		span.Has(r, "m.message.id", got.MsgId)
@@ -90,8 +90,8 @@ func TestEverySendModeReachesItsConsumer(t *testing.T) {
 }
 
 func TestASendThatCannotKnowClaimsNoOutcome(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := faulty(t, way, fakemq.Fault{Code: 13})
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := faulty(t, way, broker.Fault{Code: 13})
 		require.NoError(t, r.Producer().SendOneWay(t.Context(), r.Message()))
 		span := r.Span("send")
 		span.Has(t, "r.send_result", "", "r.queue_offset", "", "m.destination.partition.id", "")
@@ -101,15 +101,15 @@ func TestASendThatCannotKnowClaimsNoOutcome(t *testing.T) {
 
 func TestAsyncSend(t *testing.T) {
 	const delay = 200 * time.Millisecond
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := faulty(t, way, fakemq.Fault{Code: 13, Delay: delay, Times: 1})
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := faulty(t, way, broker.Fault{Code: 13, Delay: delay, Times: 1})
 		p := r.Producer()
-		require.ErrorContains(t, rig.Next(t, sendAsync(t.Context(), t, p, r.Message())).err, "CODE: 13")
-		require.NoError(t, rig.Next(t, sendAsync(t.Context(), t, p, r.Message())).err)
+		require.ErrorContains(t, harness.Next(t, sendAsync(t.Context(), t, p, r.Message())).err, "CODE: 13")
+		require.NoError(t, harness.Next(t, sendAsync(t.Context(), t, p, r.Message())).err)
 
 		spans := r.Spans("send", 2)
-		assert.Equal(t, 2, r.Cluster.Fake.Requests(fakemq.Send, r.Topic))
-		if way == rig.Option {
+		assert.Equal(t, 2, r.Cluster.Fake.Requests(broker.Send, r.Topic))
+		if way == harness.Option {
 			assert.Empty(t, spans[0].Failure())
 			spans[0].Has(t, "r.send_result", "")
 			spans[1].Has(t, "r.send_result", "")
@@ -122,7 +122,7 @@ func TestAsyncSend(t *testing.T) {
 }
 
 func TestFailedSends(t *testing.T) {
-	for want, fault := range map[string]fakemq.Fault{
+	for want, fault := range map[string]broker.Fault{
 		"broker_13":           {Code: 13, Remark: "the message is illegal"},
 		"FLUSH_DISK_TIMEOUT":  {Code: 10},
 		"SLAVE_NOT_AVAILABLE": {Code: 11},
@@ -130,7 +130,7 @@ func TestFailedSends(t *testing.T) {
 		"timeout":             {Hang: true},
 	} {
 		t.Run(want, func(t *testing.T) {
-			rig.Each(t, func(t *testing.T, way rig.Way) {
+			harness.Each(t, func(t *testing.T, way harness.Way) {
 				r := faulty(t, way, fault)
 				_, _ = r.Producer(producer.WithRetry(0)).SendSync(t.Context(), r.Message())
 				span := r.Span("send")
@@ -143,9 +143,9 @@ func TestFailedSends(t *testing.T) {
 }
 
 func TestSendToAnUnknownTopic(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := rig.On(t, mqtest.Second(t), way)
-		r.Topic = mqtest.Name("unknown")
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := harness.On(t, cluster.Second(t), way)
+		r.Topic = cluster.Name("unknown")
 		p := r.Producer()
 		_, err := p.SendSync(t.Context(), r.Message())
 		require.Error(t, err)
@@ -158,7 +158,7 @@ func TestSendToAnUnknownTopic(t *testing.T) {
 
 func TestSendsThatTheClientRefusesOutright(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, rig.Constructor)
+	r := harness.New(t, harness.Constructor)
 	p := r.Producer()
 	send := func(msgs ...*primitive.Message) error {
 		_, err := p.SendSync(t.Context(), msgs...)
@@ -197,9 +197,9 @@ func TestKindsOfMessage(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := rig.New(t, rig.Option)
+			r := harness.New(t, harness.Option)
 			r.Send(t.Context(), r.Producer(producer.WithQueueSelector(producer.NewHashQueueSelector())), r.Message(test.properties...))
-			got := rig.Next(t, r.Consume())
+			got := harness.Next(t, r.Consume())
 			send, process := r.Span("send"), r.Span("process")
 			assert.Equal(t, send.ID(), process.Parent())
 			send.Has(t, test.want...)
@@ -217,19 +217,19 @@ func TestKindsOfMessage(t *testing.T) {
 }
 
 func TestCompressedBody(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := rig.New(t, way)
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := harness.New(t, way)
 		body := bytes.Repeat([]byte("x"), 10_000)
 		r.Send(t.Context(), r.Producer(), primitive.NewMessage(r.Topic, body))
-		assert.Equal(t, body, rig.Next(t, r.Consume()).Body)
+		assert.Equal(t, body, harness.Next(t, r.Consume()).Body)
 		r.Span("send").Has(t, "m.message.body.size", "10000")
 		r.Span("process").Has(t, "m.message.body.size", "10000")
 	})
 }
 
 func TestNamespace(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := rig.New(t, way)
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := harness.New(t, way)
 		r.Cluster.CreateTopic(t, "shop%"+r.Topic, 1)
 		r.Cluster.CreateTopic(t, "%RETRY%shop%"+r.Group, 1)
 		r.Send(t.Context(), r.Producer(producer.WithNamespace("shop")), r.Message())
@@ -243,8 +243,8 @@ func TestNamespace(t *testing.T) {
 }
 
 func TestTextStaysText(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := rig.New(t, way)
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := harness.New(t, way)
 		long := strings.Repeat("订单", 500)
 		r.Send(t.Context(), r.Producer(), r.Message("KEYS", "k\xff "+long, "TAGS", "t\xff"))
 		keys := make(chan string, 1)
@@ -254,8 +254,8 @@ func TestTextStaysText(t *testing.T) {
 		}, consumer.WithMaxReconsumeTimes(0))
 
 		// A real broker mends the byte itself.
-		assert.Equal(t, "k\uFFFD "+long, strings.ToValidUTF8(rig.Next(t, keys), "\uFFFD"))
-		for _, span := range []rig.Span{r.Span("send"), r.Span("process")} {
+		assert.Equal(t, "k\uFFFD "+long, strings.ToValidUTF8(harness.Next(t, keys), "\uFFFD"))
+		for _, span := range []harness.Span{r.Span("send"), r.Span("process")} {
 			span.Has(t, "r.message.key", "k\uFFFD", "r.message.tag", "t\uFFFD", "r.message.keys", "[k\uFFFD "+long+"]")
 		}
 		assert.Equal(t, "bad \uFFFD byte", r.Span("process").GetStatus().GetMessage())

@@ -10,8 +10,8 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/carry"
+	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
 	"github.com/rocketmqotel/rocketmq-otel/internal/record"
-	"github.com/rocketmqotel/rocketmq-otel/internal/settings"
 )
 
 // NewTransactionProducer is [rocketmq.NewTransactionProducer], traced. The half
@@ -22,8 +22,8 @@ func (h *Hooks) NewTransactionProducer(
 	listener primitive.TransactionListener, opts ...producer.Option,
 ) (rocketmq.TransactionProducer, error) {
 	p := new(transactionProducer)
-	var options settings.Options
-	inner, err := rocketmq.NewTransactionProducer(tracedListener{listener, p}, h.producerOptions(opts, func(o settings.Options) {
+	var options clientcompat.Options
+	inner, err := rocketmq.NewTransactionProducer(tracedListener{listener, p}, h.producerOptions(opts, func(o clientcompat.Options) {
 		options = o
 		*o.Interceptors() = slices.Insert(*o.Interceptors(), 0, p.intercept)
 	})...)

@@ -8,17 +8,17 @@ import (
 	"github.com/stretchr/testify/require"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/fakemq"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/broker"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 )
 
 const commit, rollback = primitive.CommitMessageState, primitive.RollbackMessageState
 
 func TestTransaction(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := rig.New(t, way)
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := harness.New(t, way)
 		msg, caller := r.Message("KEYS", "order-1"), r.Caller()
-		listener, inListener := rig.Deciding(commit, commit), ""
+		listener, inListener := harness.Deciding(commit, commit), ""
 		listener.Execute = func(m *primitive.Message) primitive.LocalTransactionState {
 			assert.Same(t, msg, m)
 			inListener = carried(m)
@@ -29,9 +29,9 @@ func TestTransaction(t *testing.T) {
 		require.NoError(t, err)
 
 		send := r.Span("send")
-		assert.Equal(t, []string{rig.IDOf(caller), send.ID()}, []string{send.Parent(), inListener})
+		assert.Equal(t, []string{harness.IDOf(caller), send.ID()}, []string{send.Parent(), inListener})
 		send.Has(t, "r.message.type", "transaction", "r.send_result", "SEND_OK", "m.message.id", result.MsgID, "r.queue_offset", "")
-		assert.Equal(t, send.ID(), carried(&rig.Next(t, r.Consume()).Message))
+		assert.Equal(t, send.ID(), carried(&harness.Next(t, r.Consume()).Message))
 		if way.Constructs() {
 			execute := r.Span("execute_transaction")
 			assert.Equal(t, send.ID(), execute.Parent())
@@ -44,25 +44,25 @@ func TestTransaction(t *testing.T) {
 		_, err = p.SendMessageInTransaction(t.Context(), msg)
 		require.NoError(t, err)
 		assert.Empty(t, r.Spans("send", 2)[1].Parent(), "a second send is no child of the first")
-	}, rig.Option, rig.Constructor, rig.Both)
+	}, harness.Option, harness.Constructor, harness.Both)
 }
 
 func TestCheckBack(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, rig.Constructor)
-	listener, checks := rig.Deciding(rig.Undecided, commit), 0
+	r := harness.New(t, harness.Constructor)
+	listener, checks := harness.Deciding(harness.Undecided, commit), 0
 	listener.Check = func(*primitive.MessageExt) primitive.LocalTransactionState {
 		if checks++; checks == 1 {
-			return rig.Undecided
+			return harness.Undecided
 		}
 		return commit
 	}
 	result, err := r.TransactionProducer(listener).SendMessageInTransaction(t.Context(), r.Message())
 	require.NoError(t, err)
-	rig.Next(t, r.Consume())
+	harness.Next(t, r.Consume())
 
 	send, states := r.Span("send"), []string{}
-	rig.Until(t, "the process span", func() bool { return len(r.Exported()) >= 5 })
+	harness.Until(t, "the process span", func() bool { return len(r.Exported()) >= 5 })
 	for _, span := range r.Exported()[1:4] {
 		assert.Equal(t, send.ID(), span.Parent())
 		span.Has(t, "m.message.id", result.MsgID, "m.destination.name", r.Topic, "r.producer_group", r.ProducerGroup())
@@ -73,8 +73,8 @@ func TestCheckBack(t *testing.T) {
 
 func TestARollbackIsNoError(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, rig.Constructor)
-	_, err := r.TransactionProducer(rig.Deciding(rollback, rollback)).SendMessageInTransaction(t.Context(), r.Message())
+	r := harness.New(t, harness.Constructor)
+	_, err := r.TransactionProducer(harness.Deciding(rollback, rollback)).SendMessageInTransaction(t.Context(), r.Message())
 	require.NoError(t, err)
 	execute := r.Span("execute_transaction")
 	execute.Has(t, "r.transaction_state", "ROLLBACK_MESSAGE")
@@ -83,8 +83,8 @@ func TestARollbackIsNoError(t *testing.T) {
 
 func TestAListenerPanics(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, rig.Constructor)
-	listener, msg := rig.Deciding(commit, rollback), r.Message()
+	r := harness.New(t, harness.Constructor)
+	listener, msg := harness.Deciding(commit, rollback), r.Message()
 	listener.Execute = func(*primitive.Message) primitive.LocalTransactionState { panic("no database") }
 	p := r.TransactionProducer(listener)
 	assert.PanicsWithValue(t, "no database", func() { _, _ = p.SendMessageInTransaction(t.Context(), msg) })
@@ -95,10 +95,10 @@ func TestAListenerPanics(t *testing.T) {
 }
 
 func TestARefusedHalfMessage(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := faulty(t, way, fakemq.Fault{Code: 13})
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := faulty(t, way, broker.Fault{Code: 13})
 		msg := r.Message()
-		_, err := r.TransactionProducer(rig.Deciding(commit, commit)).SendMessageInTransaction(t.Context(), msg)
+		_, err := r.TransactionProducer(harness.Deciding(commit, commit)).SendMessageInTransaction(t.Context(), msg)
 		require.Error(t, err)
 		assert.Equal(t, "broker_13", r.Span("send").Failure())
 		assert.Len(t, r.Exported(), 1)

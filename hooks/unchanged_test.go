@@ -18,15 +18,15 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
-	"github.com/rocketmqotel/rocketmq-otel/internal/fakemq"
-	"github.com/rocketmqotel/rocketmq-otel/internal/mqtest"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/broker"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
 // A diary is all that a program saw, without what differs between any two runs.
 type diary struct {
-	*rig.Rig
+	*harness.Harness
 	mu    sync.Mutex
 	lines []string
 }
@@ -43,7 +43,7 @@ func (d *diary) noteMessage(where string, msg *primitive.Message) {
 	if where != "caller" {
 		delete(properties, "traceparent")
 		delete(properties, "UNIQ_KEY")
-	} else if d.Way == rig.Option && properties["TRAN_MSG"]+properties["TTL"] != "" {
+	} else if d.Way == harness.Option && properties["TRAN_MSG"]+properties["TTL"] != "" {
 		delete(properties, "traceparent") // the client needs it after the option returns
 	}
 	d.note(where, msg.Topic, len(msg.Body), msg.Flag, msg.Compress, properties["k"], slices.Sorted(maps.Keys(properties)))
@@ -58,7 +58,7 @@ func (d *diary) noteResult(result *primitive.SendResult, err error) {
 }
 
 // consume notes deliveries until there were n, giving each the result of handler.
-func (d *diary) consume(n int32, handler rig.Handler, opts ...consumer.Option) {
+func (d *diary) consume(n int32, handler harness.Handler, opts ...consumer.Option) {
 	var count atomic.Int32
 	d.Push(func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 		defer count.Add(int32(len(msgs)))
@@ -67,7 +67,7 @@ func (d *diary) consume(n int32, handler rig.Handler, opts ...consumer.Option) {
 		}
 		return handler(ctx, msgs...)
 	}, opts...)
-	rig.Until(d, "deliveries", func() bool { return count.Load() >= n })
+	harness.Until(d, "deliveries", func() bool { return count.Load() >= n })
 }
 
 func (d *diary) messages(n int) (msgs []*primitive.Message) {
@@ -84,9 +84,9 @@ func (d *diary) sendAll(build func() []*primitive.Message, opts ...producer.Opti
 	for _, send := range []func([]*primitive.Message){
 		func(msgs []*primitive.Message) { d.noteResult(p.SendSync(d.Context(), msgs...)) },
 		func(msgs []*primitive.Message) {
-			call := rig.Next(d, sendAsync(d.Context(), d, p, msgs...))
+			call := harness.Next(d, sendAsync(d.Context(), d, p, msgs...))
 			d.noteResult(call.result, nil)
-			d.note("callback", call.err != nil, rig.IDOf(call.ctx))
+			d.note("callback", call.err != nil, harness.IDOf(call.ctx))
 		},
 		func(msgs []*primitive.Message) { d.note("one-way", p.SendOneWay(d.Context(), msgs...)) },
 	} {
@@ -98,7 +98,7 @@ func (d *diary) sendAll(build func() []*primitive.Message, opts ...producer.Opti
 	}
 }
 
-var accept = rig.Returning(consumer.ConsumeSuccess)
+var accept = harness.Returning(consumer.ConsumeSuccess)
 
 var programs = map[string]func(*diary){
 	"single": func(d *diary) {
@@ -130,7 +130,7 @@ var programs = map[string]func(*diary){
 	"delayed, retried and dead-lettered": func(d *diary) {
 		d.noteResult(d.Producer().SendSync(d.Context(), d.Message().WithDelayTimeLevel(1)))
 		d.consume(2, failing(9), consumer.WithMaxReconsumeTimes(1))
-		d.noteMessage("dead", &rig.Next(d, deadLetters(d.Rig).Consume()).Message)
+		d.noteMessage("dead", &harness.Next(d, deadLetters(d.Harness).Consume()).Message)
 	},
 	"orderly": func(d *diary) {
 		d.noteResult(d.Producer().SendSync(d.Context(), d.messages(4)...))
@@ -143,10 +143,10 @@ var programs = map[string]func(*diary){
 	"transaction": func(d *diary) {
 		var checked sync.Once
 		msg := d.Message()
-		result, err := d.TransactionProducer(rig.Listener{
+		result, err := d.TransactionProducer(harness.Listener{
 			Execute: func(m *primitive.Message) primitive.LocalTransactionState {
 				d.noteMessage("execute", m)
-				return rig.Undecided
+				return harness.Undecided
 			},
 			Check: func(m *primitive.MessageExt) primitive.LocalTransactionState {
 				checked.Do(func() { d.noteMessage("check", &m.Message) })
@@ -156,26 +156,26 @@ var programs = map[string]func(*diary){
 		d.noteResult(result.SendResult, err)
 		d.note(result.State, msg.TransactionId == result.MsgID)
 		d.noteMessage("caller", msg)
-		d.noteMessage("consumer", &rig.Next(d, d.Consume()).Message)
+		d.noteMessage("consumer", &harness.Next(d, d.Consume()).Message)
 	},
 	"request": func(d *diary) {
-		answer(d.Rig)
+		answer(d.Harness)
 		p, msg := d.Producer(), d.Message()
-		replies := requestAsync(d.Context(), d, p, rig.Patience, msg)
+		replies := requestAsync(d.Context(), d, p, harness.Patience, msg)
 		for range 2 { // the client calls back twice
-			d.noteMessage("reply", rig.Next(d, replies))
+			d.noteMessage("reply", harness.Next(d, replies))
 		}
 		d.noteMessage("caller", msg)
-		if d.Way == rig.Option { // which refuses Request
-			p = untraced(d.Rig).Producer()
+		if d.Way == harness.Option { // which refuses Request
+			p = untraced(d.Harness).Producer()
 		}
-		reply, err := p.Request(d.Context(), rig.Patience, d.Message())
+		reply, err := p.Request(d.Context(), harness.Patience, d.Message())
 		require.NoError(d, err)
 		d.noteMessage("reply", reply)
 		d.note(d.Send(d.Context(), p, d.Message()).QueueOffset, "requests were stored", len(replies))
 	},
 	"pull": func(d *diary) {
-		queue := queueOf(d.Rig, d.Send(d.Context(), d.Producer(), d.Message()))
+		queue := queueOf(d.Harness, d.Send(d.Context(), d.Producer(), d.Message()))
 		c := d.Pull(consumer.WithMaxReconsumeTimes(1))
 		for _, result := range []consumer.ConsumeResult{consumer.ConsumeRetryLater, consumer.ConsumeSuccess} {
 			request := poll(d.Context(), d, c)
@@ -194,18 +194,18 @@ func TestTracingChangesNothingThatAProgramSees(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			var mu sync.Mutex
-			diaries := map[rig.Way][]string{}
+			diaries := map[harness.Way][]string{}
 			t.Cleanup(func() {
-				require.NotEmpty(t, diaries[rig.Untraced])
-				assert.Equal(t, diaries[rig.Untraced], diaries[rig.Option], "with the option")
-				assert.Equal(t, diaries[rig.Untraced], diaries[rig.Constructor], "with the constructors")
+				require.NotEmpty(t, diaries[harness.Untraced])
+				assert.Equal(t, diaries[harness.Untraced], diaries[harness.Option], "with the option")
+				assert.Equal(t, diaries[harness.Untraced], diaries[harness.Constructor], "with the constructors")
 			})
-			for _, way := range []rig.Way{rig.Untraced, rig.Option, rig.Constructor} {
+			for _, way := range []harness.Way{harness.Untraced, harness.Option, harness.Constructor} {
 				t.Run(string(way), func(t *testing.T) {
 					t.Parallel()
-					d := &diary{Rig: rig.New(t, way)}
+					d := &diary{Harness: harness.New(t, way)}
 					program(d)
-					assert.Equal(t, way != rig.Untraced, len(d.Exported()) > 0)
+					assert.Equal(t, way != harness.Untraced, len(d.Exported()) > 0)
 					d.mu.Lock()
 					defer d.mu.Unlock()
 					mu.Lock()
@@ -225,8 +225,8 @@ func TestASendWithoutASpanGoesOutOnce(t *testing.T) {
 		"trace topic":    nil,
 	} {
 		t.Run(name, func(t *testing.T) {
-			rig.Each(t, func(t *testing.T, way rig.Way) {
-				r := rig.On(t, mqtest.Embedded(t), way, opts...)
+			harness.Each(t, func(t *testing.T, way harness.Way) {
+				r := harness.On(t, cluster.Embedded(t), way, opts...)
 				switch name {
 				case "after shutdown":
 					require.NoError(t, r.Tel.Shutdown(t.Context()))
@@ -237,7 +237,7 @@ func TestASendWithoutASpanGoesOutOnce(t *testing.T) {
 				result := r.Send(t.Context(), r.Producer(), msg)
 				assert.Equal(t, primitive.SendOK, result.Status)
 				assert.Equal(t, msg.GetProperty("UNIQ_KEY"), result.MsgID)
-				assert.Equal(t, 1, r.Cluster.Fake.Requests(fakemq.Send, r.Topic))
+				assert.Equal(t, 1, r.Cluster.Fake.Requests(broker.Send, r.Topic))
 			})
 		})
 	}
@@ -246,17 +246,17 @@ func TestASendWithoutASpanGoesOutOnce(t *testing.T) {
 func TestCallbacksThatSendAgainDuringShutdown(t *testing.T) {
 	const sends = 1000
 	type key struct{}
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := rig.On(t, mqtest.Embedded(t), way)
-		refusing := r.With(func(o *rig.Rig) { o.Topic = r.Cluster.Topic(t) })
-		r.Cluster.Fake.Inject(fakemq.Fault{Request: fakemq.Send, Topic: refusing.Topic, Code: 13})
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := harness.On(t, cluster.Embedded(t), way)
+		refusing := r.With(func(o *harness.Harness) { o.Topic = r.Cluster.Topic(t) })
+		r.Cluster.Fake.Inject(broker.Fault{Request: broker.Send, Topic: refusing.Topic, Code: 13})
 		p, ctx := r.Producer(), context.WithValue(t.Context(), key{}, "mine")
 
 		// v2.1.2 crashes if an answer takes three seconds, so only some are in flight.
 		inFlight := make(chan struct{}, 50)
 		var callbacks, refusals atomic.Int32
-		var send func(on *rig.Rig, again bool)
-		send = func(on *rig.Rig, again bool) {
+		var send func(on *harness.Harness, again bool)
+		send = func(on *harness.Harness, again bool) {
 			assert.NoError(t, p.SendAsync(ctx, func(ctx context.Context, _ *primitive.SendResult, err error) {
 				assert.Equal(t, "mine", ctx.Value(key{}))
 				if err != nil && assert.ErrorContains(t, err, "CODE: 13") {
@@ -272,15 +272,15 @@ func TestCallbacksThatSendAgainDuringShutdown(t *testing.T) {
 		}
 		for i := range sends {
 			inFlight <- struct{}{}
-			send([]*rig.Rig{r, refusing}[i%2], true)
+			send([]*harness.Harness{r, refusing}[i%2], true)
 			if i == sends*3/4 {
 				_ = r.Tel.Shutdown(t.Context()) // fails if a span ends meanwhile
 			}
 		}
-		rig.Until(t, "every callback", func() bool { return callbacks.Load() == 2*sends })
+		harness.Until(t, "every callback", func() bool { return callbacks.Load() == 2*sends })
 		assert.EqualValues(t, sends, refusals.Load())
-		rig.Until(t, "every span", func() bool { return r.Tel.Stats().Ended >= 2*sends })
+		harness.Until(t, "every span", func() bool { return r.Tel.Stats().Ended >= 2*sends })
 		stats := r.Tel.Stats()
-		assert.Equal(t, otelmq.Stats{Ended: 2 * sends, Exported: uint64(len(r.Sink.Spans())), Dropped: stats.Dropped}, stats)
+		assert.Equal(t, otelmq.Stats{Ended: 2 * sends, Exported: uint64(len(r.Collector.Spans())), Dropped: stats.Dropped}, stats)
 	})
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpsink"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
@@ -22,17 +22,17 @@ func TestEveryAnswerThatTheSpecificationAllows(t *testing.T) {
 	t.Parallel()
 	type row struct {
 		by     transport
-		answer otlpsink.Answer
+		answer collector.Answer
 		failed uint64
 		tries  int
 		words  []string
 	}
 	rows := map[string]row{}
 	retried := func(by transport, name string, code int, words ...string) {
-		rows[name] = row{by, otlpsink.Answer{Status: code, Message: "export timeout"}, 0, 2, append(words, "will keep trying")}
+		rows[name] = row{by, collector.Answer{Status: code, Message: "export timeout"}, 0, 2, append(words, "will keep trying")}
 	}
 	refused := func(by transport, name string, code int, remedy string) {
-		rows[name] = row{by, otlpsink.Answer{Status: code, Message: "export timeout"}, 3, 1, []string{"lost 3 spans", name, remedy}}
+		rows[name] = row{by, collector.Answer{Status: code, Message: "export timeout"}, 3, 1, []string{"lost 3 spans", name, remedy}}
 	}
 	for _, code := range []codes.Code{codes.Canceled, codes.Aborted, codes.OutOfRange, codes.Unavailable, codes.DataLoss} {
 		retried(byGRPC, code.String(), int(code), code.String(), "overloaded")
@@ -55,10 +55,10 @@ func TestEveryAnswerThatTheSpecificationAllows(t *testing.T) {
 		refused(byHTTP, fmt.Sprint(code, " ", http.StatusText(code)), code, remedy)
 	}
 	for name, by := range map[string]transport{"gRPC": byGRPC, "HTTP": byHTTP} {
-		rows[name+" success"] = row{by, otlpsink.Answer{}, 0, 1, nil}
-		rows[name+" warning"] = row{by, otlpsink.Answer{Message: "old schema"}, 0, 1, []string{"a warning", "old schema"}}
-		rows[name+" partial"] = row{by, otlpsink.Answer{Rejected: 2, Message: "too old"}, 2, 1, []string{"lost 2 spans", "too old"}}
-		rows[name+" more rejected than sent"] = row{by, otlpsink.Answer{Rejected: 9}, 3, 1, []string{"lost 3 spans"}}
+		rows[name+" success"] = row{by, collector.Answer{}, 0, 1, nil}
+		rows[name+" warning"] = row{by, collector.Answer{Message: "old schema"}, 0, 1, []string{"a warning", "old schema"}}
+		rows[name+" partial"] = row{by, collector.Answer{Rejected: 2, Message: "too old"}, 2, 1, []string{"lost 2 spans", "too old"}}
+		rows[name+" more rejected than sent"] = row{by, collector.Answer{Rejected: 9}, 3, 1, []string{"lost 3 spans"}}
 	}
 
 	for name, r := range rows {
@@ -67,14 +67,14 @@ func TestEveryAnswerThatTheSpecificationAllows(t *testing.T) {
 			p := r.by.start(t)
 			// Behind a held request, the three spans make one batch however slowly they come.
 			release := make(chan struct{})
-			p.sink.Respond(func(otlpsink.Request) otlpsink.Answer {
+			p.sink.Respond(func(collector.Request) collector.Answer {
 				p.sink.Respond(atFirst(r.answer))
 				<-release
-				return otlpsink.Answer{Discard: true}
+				return collector.Answer{Discard: true}
 			})
 			endSpans(p.TracerProvider(), 1)
 			require.Error(t, p.Flush(cancelled()))
-			rig.Until(t, "the first request", func() bool { return len(p.sink.Requests()) == 1 })
+			harness.Until(t, "the first request", func() bool { return len(p.sink.Requests()) == 1 })
 			endSpans(p.TracerProvider(), 3)
 			close(release)
 
@@ -99,7 +99,7 @@ func TestThrottlingIsHonoured(t *testing.T) {
 		t.Run(strconv.Itoa(code), func(t *testing.T) {
 			t.Parallel()
 			p := by.start(t)
-			p.sink.Respond(atFirst(otlpsink.Answer{Status: code, Wait: time.Second}))
+			p.sink.Respond(atFirst(collector.Answer{Status: code, Wait: time.Second}))
 			require.NoError(t, p.export(1))
 			requests := p.sink.Requests()
 			require.Len(t, requests, 2)

@@ -22,14 +22,14 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpsink"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
 // secureSink starts a collector with httptest's certificate, and returns that
 // certificate's file and its key's.
-func secureSink(t *testing.T, clients tls.ClientAuthType) (sink *otlpsink.Sink, certFile, keyFile string) {
+func secureSink(t *testing.T, clients tls.ClientAuthType) (sink *collector.Collector, certFile, keyFile string) {
 	donor := httptest.NewTLSServer(nil)
 	donor.Close()
 	cert := donor.TLS.Certificates[0]
@@ -40,7 +40,7 @@ func secureSink(t *testing.T, clients tls.ClientAuthType) (sink *otlpsink.Sink, 
 		require.NoError(t, os.WriteFile(name, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
 		return name
 	}
-	sink, err = otlpsink.StartTLS(&tls.Config{Certificates: []tls.Certificate{cert}, ClientAuth: clients})
+	sink, err = collector.StartTLS(&tls.Config{Certificates: []tls.Certificate{cert}, ClientAuth: clients})
 	require.NoError(t, err)
 	t.Cleanup(sink.Close)
 	return sink, write("CERTIFICATE", cert.Certificate[0]), write("PRIVATE KEY", key)
@@ -53,7 +53,7 @@ func TestTLSHeadersAndGzipFromVariables(t *testing.T) {
 		setOTEL(t, "EXPORTER_OTLP_ENDPOINT="+hostOf(by.url(sink)), "EXPORTER_OTLP_PROTOCOL="+by.name,
 			"EXPORTER_OTLP_CERTIFICATE="+cert, "EXPORTER_OTLP_CLIENT_CERTIFICATE="+cert, "EXPORTER_OTLP_CLIENT_KEY="+key,
 			"EXPORTER_OTLP_HEADERS=Authorization=Bearer%20"+token+", tenant = shop", "EXPORTER_OTLP_COMPRESSION=gzip")
-		tel := rig.Start(t, otelmq.WithMetrics())
+		tel := harness.Start(t, otelmq.WithMetrics())
 		endSpans(tel.TracerProvider(), 1)
 		require.NoError(t, tel.Shutdown(patiently(t)))
 
@@ -81,7 +81,7 @@ func TestTLSHeadersAndGzipFromOptions(t *testing.T) {
 			otlptracehttp.WithTLSClientConfig(config), otlptracehttp.WithCompression(otlptracehttp.GzipCompression),
 			otlptracehttp.WithEncoding(otlptracehttp.EncodingJSON)),
 	} {
-		tel := rig.Start(t, option)
+		tel := harness.Start(t, option)
 		endSpans(tel.TracerProvider(), 1)
 		require.NoError(t, tel.Shutdown(patiently(t)))
 		require.Len(t, sink.Spans(), i+1)
@@ -96,7 +96,7 @@ func TestWrongTLSIsNamed(t *testing.T) {
 		t.Parallel()
 		secure, _, _ := secureSink(t, tls.NoClientCert)
 		by.startOn(t, secure).stalls("OTEL_EXPORTER_OTLP_CERTIFICATE")
-		pipelineTo(t, "https://"+hostOf(by.url(rig.Sink(t))), by.option).stalls("start the endpoint with http://")
+		pipelineTo(t, "https://"+hostOf(by.url(harness.Collector(t))), by.option).stalls("start the endpoint with http://")
 
 		p := pipelineTo(t, "http://"+hostOf(by.url(secure)), by.option)
 		endSpans(p.TracerProvider(), 1)
@@ -108,7 +108,7 @@ func TestWrongTLSIsNamed(t *testing.T) {
 
 func TestOtherProtocolsPortIsNamed(t *testing.T) {
 	t.Parallel()
-	sink := rig.Sink(t)
+	sink := harness.Collector(t)
 	// If the server hangs up before its words are read, the remedy names both ports.
 	assert.Regexp(t, "speaks HTTP, not gRPC|gRPC on 4317", pipelineTo(t, sink.HTTPURL(), otelmq.WithGRPC()).stalls())
 	assert.Regexp(t, "speak gRPC, not HTTP|HTTP on 4318", pipelineTo(t, sink.GRPCURL(), otelmq.WithHTTP()).stalls())
@@ -116,7 +116,7 @@ func TestOtherProtocolsPortIsNamed(t *testing.T) {
 
 func TestWrongPathIsNamed(t *testing.T) {
 	t.Parallel()
-	p := pipelineTo(t, rig.Sink(t).HTTPURL()+"/api/traces")
+	p := pipelineTo(t, harness.Collector(t).HTTPURL()+"/api/traces")
 	assert.ErrorContains(t, p.export(1), "404 Not Found; that is no OTLP receiver")
 }
 
@@ -143,7 +143,7 @@ func TestHeaderWithALineBreakIsNamed(t *testing.T) {
 
 func TestClientsOwnSizeLimitIsNamed(t *testing.T) {
 	t.Parallel()
-	sink := rig.Sink(t)
+	sink := harness.Collector(t)
 	for endpoint, option := range map[string]otelmq.Option{
 		sink.GRPCURL(): otelmq.WithGRPC(otlptracegrpc.WithMaxRequestSize(10)),
 		sink.HTTPURL(): otelmq.WithHTTP(otlptracehttp.WithMaxRequestSize(10)),
@@ -158,7 +158,7 @@ type countingService struct {
 }
 
 func (s *countingService) Export(_ context.Context, r *coltracepb.ExportTraceServiceRequest) (*coltracepb.ExportTraceServiceResponse, error) {
-	s.spans.Add(int64(len(otlpsink.Flatten(r.GetResourceSpans()))))
+	s.spans.Add(int64(len(collector.Flatten(r.GetResourceSpans()))))
 	return new(coltracepb.ExportTraceServiceResponse), nil
 }
 
@@ -178,7 +178,7 @@ func TestUnixSocket(t *testing.T) {
 
 func TestOnlyEqualSettingsShareAConnection(t *testing.T) {
 	eachTransport(t, func(t *testing.T, by transport) {
-		sink := rig.Sink(t)
+		sink := harness.Collector(t)
 		tenantsByPeer := func(handles []*pipeline) []string {
 			for _, p := range handles {
 				require.NoError(t, p.export(1))

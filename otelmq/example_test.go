@@ -13,16 +13,16 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
-	"github.com/rocketmqotel/rocketmq-otel/internal/fakemq"
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpsink"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/broker"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
 // The examples run on the project's test broker and receiver.
-func servers() (nameServers []string, collector string, stop func()) {
-	broker, err := fakemq.Start()
+func servers() (nameServers []string, endpoint string, stop func()) {
+	broker, err := broker.Start()
 	check(err)
-	sink, err := otlpsink.Start()
+	sink, err := collector.Start()
 	check(err)
 	return []string{broker.Addr()}, sink.GRPCURL(), func() {
 		sink.Close()

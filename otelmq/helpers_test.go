@@ -19,8 +19,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc/codes"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpsink"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
@@ -30,14 +30,14 @@ const token = "s3cr3t-t0ken"
 // A transport is one of OTLP's protocols.
 type transport struct {
 	name            string // as OTEL_EXPORTER_OTLP_PROTOCOL spells it
-	url             func(*otlpsink.Sink) string
+	url             func(*collector.Collector) string
 	option          otelmq.Option
 	busy, forbidden int
 }
 
 var (
-	byGRPC = transport{"grpc", (*otlpsink.Sink).GRPCURL, otelmq.WithGRPC(), int(codes.Unavailable), int(codes.Unauthenticated)}
-	byHTTP = transport{"http/protobuf", (*otlpsink.Sink).HTTPURL, otelmq.WithHTTP(), http.StatusServiceUnavailable, http.StatusUnauthorized}
+	byGRPC = transport{"grpc", (*collector.Collector).GRPCURL, otelmq.WithGRPC(), int(codes.Unavailable), int(codes.Unauthenticated)}
+	byHTTP = transport{"http/protobuf", (*collector.Collector).HTTPURL, otelmq.WithHTTP(), http.StatusServiceUnavailable, http.StatusUnauthorized}
 )
 
 func eachTransport(t *testing.T, test func(*testing.T, transport)) {
@@ -49,24 +49,24 @@ func eachTransport(t *testing.T, test func(*testing.T, transport)) {
 type pipeline struct {
 	*otelmq.Telemetry
 	t        *testing.T
-	sink     *otlpsink.Sink
+	sink     *collector.Collector
 	endpoint string
-	reports  rig.Reports
+	reports  harness.Reports
 }
 
 func (by transport) start(t *testing.T, opts ...otelmq.Option) *pipeline {
-	return by.startOn(t, rig.Sink(t), opts...)
+	return by.startOn(t, harness.Collector(t), opts...)
 }
 
-func (by transport) startOn(t *testing.T, sink *otlpsink.Sink, opts ...otelmq.Option) *pipeline {
+func (by transport) startOn(t *testing.T, sink *collector.Collector, opts ...otelmq.Option) *pipeline {
 	p := pipelineTo(t, by.url(sink), append(opts, by.option)...)
 	p.sink = sink
 	return p
 }
 
 func pipelineTo(t *testing.T, endpoint string, opts ...otelmq.Option) *pipeline {
-	p := &pipeline{t: t, endpoint: endpoint, reports: rig.Listen(t)}
-	p.Telemetry = rig.Start(t, append(opts, otelmq.WithEndpoint(endpoint))...)
+	p := &pipeline{t: t, endpoint: endpoint, reports: harness.Listen(t)}
+	p.Telemetry = harness.Start(t, append(opts, otelmq.WithEndpoint(endpoint))...)
 	return p
 }
 
@@ -107,16 +107,16 @@ func padding(bytes int) attribute.KeyValue {
 	return attribute.String("padding", strings.Repeat("x", bytes))
 }
 
-func always(a otlpsink.Answer) func(otlpsink.Request) otlpsink.Answer {
-	return func(otlpsink.Request) otlpsink.Answer { return a }
+func always(a collector.Answer) func(collector.Request) collector.Answer {
+	return func(collector.Request) collector.Answer { return a }
 }
 
 // atFirst gives a to one request, and accepts the rest.
-func atFirst(a otlpsink.Answer) func(otlpsink.Request) otlpsink.Answer {
+func atFirst(a collector.Answer) func(collector.Request) collector.Answer {
 	var given atomic.Bool
-	return func(otlpsink.Request) otlpsink.Answer {
+	return func(collector.Request) collector.Answer {
 		if given.Swap(true) {
-			return otlpsink.Answer{}
+			return collector.Answer{}
 		}
 		return a
 	}
@@ -130,8 +130,8 @@ func serveHTTP(t *testing.T, handler http.HandlerFunc) string {
 }
 
 // revive waits for the ports, which another socket may have borrowed.
-func revive(t *testing.T, sink *otlpsink.Sink) {
-	rig.Until(t, "the collector's ports", func() bool { return sink.Listen() == nil })
+func revive(t *testing.T, sink *collector.Collector) {
+	harness.Until(t, "the collector's ports", func() bool { return sink.Listen() == nil })
 }
 
 func within(t *testing.T, d time.Duration) context.Context {
@@ -140,7 +140,7 @@ func within(t *testing.T, d time.Duration) context.Context {
 	return ctx
 }
 
-func patiently(t *testing.T) context.Context { return within(t, rig.Patience) }
+func patiently(t *testing.T) context.Context { return within(t, harness.Patience) }
 
 func cancelled() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())

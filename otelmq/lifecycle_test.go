@@ -21,9 +21,9 @@ import (
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	"go.uber.org/goleak"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/mqtest"
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpsink"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
@@ -33,7 +33,7 @@ var ourFrames = regexp.MustCompile(`rocketmq-otel/(otelmq|hooks|internal/(bounde
 // library, OpenTelemetry, or a gRPC connection.
 func requireOurGoroutines(t *testing.T, n int) {
 	t.Helper()
-	rig.Until(t, fmt.Sprint(n, " goroutines of ours"), func() bool {
+	harness.Until(t, fmt.Sprint(n, " goroutines of ours"), func() bool {
 		stacks := make([]byte, 16<<20)
 		stacks = stacks[:runtime.Stack(stacks, true)]
 		others := func(stack []byte) bool { return !ourFrames.Match(stack) }
@@ -46,7 +46,7 @@ const goroutinesOfALane = 3
 
 func TestClientsAndHandlesAddNoGoroutine(t *testing.T) {
 	alone(t, func() {
-		r := rig.On(t, mqtest.Embedded(t), rig.Option)
+		r := harness.On(t, cluster.Embedded(t), harness.Option)
 		r.Send(t.Context(), r.Producer(), r.Message())
 		r.Spans("send", 1)
 		requireOurGoroutines(t, goroutinesOfALane)
@@ -55,7 +55,7 @@ func TestClientsAndHandlesAddNoGoroutine(t *testing.T) {
 			r.Send(t.Context(), r.Producer(), r.Message())
 		}
 		for range 3 {
-			r.With(func(r *rig.Rig) { r.Group = r.Cluster.Group(t) }).Consume()
+			r.With(func(r *harness.Harness) { r.Group = r.Cluster.Group(t) }).Consume()
 		}
 		clients := map[string]bool{}
 		for _, span := range slices.Concat(r.Spans("send", 50), r.Spans("process", 150)) {
@@ -64,19 +64,19 @@ func TestClientsAndHandlesAddNoGoroutine(t *testing.T) {
 		assert.Len(t, clients, 53)
 
 		for range 20 {
-			require.NoError(t, byGRPC.startOn(t, r.Sink).export(1))
+			require.NoError(t, byGRPC.startOn(t, r.Collector).export(1))
 		}
 		requireOurGoroutines(t, goroutinesOfALane)
-		assert.Len(t, r.Sink.Spans(), 220)
-		for _, request := range r.Sink.Requests() {
-			assert.Equal(t, r.Sink.Requests()[0].Peer, request.Peer)
+		assert.Len(t, r.Collector.Spans(), 220)
+		for _, request := range r.Collector.Requests() {
+			assert.Equal(t, r.Collector.Requests()[0].Peer, request.Peer)
 		}
 	})
 }
 
 func TestHundredClientsComeAndGo(t *testing.T) {
 	alone(t, func() {
-		r := rig.On(t, mqtest.Embedded(t), rig.Constructor)
+		r := harness.On(t, cluster.Embedded(t), harness.Constructor)
 		for range 100 {
 			p := r.Producer()
 			r.Send(t.Context(), p, r.Message())
@@ -92,29 +92,29 @@ func TestHundredClientsComeAndGo(t *testing.T) {
 
 func TestTwoClustersShareOneDispatcher(t *testing.T) {
 	t.Parallel()
-	first := rig.New(t, rig.Option)
-	second := first.With(func(r *rig.Rig) {
-		r.Cluster = mqtest.Second(t)
+	first := harness.New(t, harness.Option)
+	second := first.With(func(r *harness.Harness) {
+		r.Cluster = cluster.Second(t)
 		r.Topic = r.Cluster.Topic(t)
 	})
-	for _, r := range []*rig.Rig{first, second} {
+	for _, r := range []*harness.Harness{first, second} {
 		r.Send(t.Context(), r.Producer(), r.Message())
 		span := r.Span("send")
 		assert.Equal(t, r.Cluster.BrokerAddr, span.Attr("server.address")+":"+span.Attr("server.port"))
 	}
-	requests := first.Sink.Requests()
+	requests := first.Collector.Requests()
 	require.Len(t, requests, 2)
 	assert.Equal(t, requests[0].Peer, requests[1].Peer)
 }
 
 func TestClosingTheFirstClientLeavesTheOthersTraced(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := rig.New(t, way)
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := harness.New(t, way)
 		var sends []func()
 		var closeFirst func() error
 		want := map[string]int{}
 		for i := range 3 {
-			group := mqtest.Name("senders")
+			group := cluster.Name("senders")
 			p := r.Producer(producer.WithGroupName(group))
 			sends = append(sends, func() { r.Send(t.Context(), p, r.Message()); want[group]++ })
 			if i == 0 {
@@ -126,7 +126,7 @@ func TestClosingTheFirstClientLeavesTheOthersTraced(t *testing.T) {
 		sends[1]()
 		sends[2]()
 		for range 2 {
-			r.With(func(r *rig.Rig) { r.Group = r.Cluster.Group(t); want[r.Group] = 3 }).Consume()
+			r.With(func(r *harness.Harness) { r.Group = r.Cluster.Group(t); want[r.Group] = 3 }).Consume()
 		}
 		got := map[string]int{}
 		for _, span := range slices.Concat(r.Spans("send", 3), r.Spans("process", 6)) {
@@ -137,19 +137,19 @@ func TestClosingTheFirstClientLeavesTheOthersTraced(t *testing.T) {
 }
 
 func TestShutdownSendsTheLastSpanAndClientsGoOn(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r, reports := rig.New(t, way), rig.Listen(t)
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r, reports := harness.New(t, way), harness.Listen(t)
 		p := r.Producer()
 		r.Send(t.Context(), p, r.Message())
 		require.NoError(t, r.Tel.Shutdown(patiently(t)))
-		assert.Len(t, r.Sink.Spans(), 1)
+		assert.Len(t, r.Collector.Spans(), 1)
 
 		late := r.Send(t.Context(), p, r.Message())
 		deliveries := r.Consume()
-		assert.Contains(t, []string{rig.Next(t, deliveries).MsgId, rig.Next(t, deliveries).MsgId}, late.MsgID)
-		rig.Until(t, "the late spans", func() bool { return r.Tel.Stats().Ended == 4 })
+		assert.Contains(t, []string{harness.Next(t, deliveries).MsgId, harness.Next(t, deliveries).MsgId}, late.MsgID)
+		harness.Until(t, "the late spans", func() bool { return r.Tel.Stats().Ended == 4 })
 		assert.Equal(t, otelmq.Stats{Ended: 4, Exported: 1, Dropped: 3}, r.Tel.Stats())
-		reports.Wait(r.Sink.GRPCURL()+" ", "dropped", "after Shutdown")
+		reports.Wait(r.Collector.GRPCURL()+" ", "dropped", "after Shutdown")
 		assert.ErrorContains(t, r.Tel.Flush(patiently(t)), "3 dropped")
 	})
 }
@@ -158,23 +158,23 @@ func TestShutdownLeavesNoGoroutine(t *testing.T) {
 	t.Parallel()
 	eachTransport(t, func(t *testing.T, by transport) {
 		alone(t, func() {
-			sink := rig.Sink(t)
+			sink := harness.Collector(t)
 			before := goleak.IgnoreCurrent()
 			noneLeft := func() bool { return goleak.Find(before) == nil }
 
 			p := by.startOn(t, sink)
 			require.NoError(t, p.export(1))
 			require.NoError(t, p.Shutdown(patiently(t)))
-			rig.Until(t, "an idle connection to close", noneLeft)
+			harness.Until(t, "an idle connection to close", noneLeft)
 
-			sink.Respond(always(otlpsink.Answer{Hang: true}))
+			sink.Respond(always(collector.Answer{Hang: true}))
 			p = by.startOn(t, sink)
 			endSpans(p.TracerProvider(), 2)
 			require.Error(t, p.Flush(cancelled()))
-			rig.Until(t, "the request", func() bool { return len(sink.Requests()) == 2 })
+			harness.Until(t, "the request", func() bool { return len(sink.Requests()) == 2 })
 			assert.ErrorIs(t, p.Shutdown(within(t, 200*time.Millisecond)), context.DeadlineExceeded)
 			assert.Equal(t, otelmq.Stats{Ended: 2, Failed: 2}, p.Stats())
-			rig.Until(t, "a hung connection to close", noneLeft)
+			harness.Until(t, "a hung connection to close", noneLeft)
 		})
 	})
 }
@@ -188,7 +188,7 @@ func (silentServer) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 func TestFlushAndShutdownKeepTheirDeadlines(t *testing.T) {
-	endpoint := rig.Sink(t).HTTPURL()
+	endpoint := harness.Collector(t).HTTPURL()
 	for _, limit := range []time.Duration{200 * time.Millisecond, 5 * time.Second, time.Minute} {
 		synctest.Test(t, func(t *testing.T) {
 			p := pipelineTo(t, endpoint, otelmq.WithHTTP(otlptracehttp.WithHTTPClient(&http.Client{Transport: silentServer{}})))
@@ -210,14 +210,14 @@ func TestOneHandlesShutdownLeavesTheOthersRunning(t *testing.T) {
 	t.Parallel()
 	first := byGRPC.start(t)
 	second := byGRPC.startOn(t, first.sink, otelmq.WithServiceName("second"))
-	first.sink.Respond(always(otlpsink.Answer{Status: byGRPC.busy}))
+	first.sink.Respond(always(collector.Answer{Status: byGRPC.busy}))
 	endSpans(second.TracerProvider(), 1)
 	first.stalls()
 	require.ErrorIs(t, first.Shutdown(cancelled()), context.Canceled)
 	assert.Equal(t, otelmq.Stats{Ended: 1, Failed: 1}, first.Stats())
 
 	tries := len(first.sink.Requests())
-	rig.Until(t, "a try that began after Shutdown", func() bool { return len(first.sink.Requests()) > tries+1 })
+	harness.Until(t, "a try that began after Shutdown", func() bool { return len(first.sink.Requests()) > tries+1 })
 	first.sink.Respond(nil)
 	require.NoError(t, second.export(1))
 	require.Len(t, first.sink.Spans(), 2)
@@ -228,7 +228,7 @@ func TestOneHandlesShutdownLeavesTheOthersRunning(t *testing.T) {
 
 func TestAnyOrderOfStartFlushAndShutdown(t *testing.T) {
 	t.Parallel()
-	sink := rig.Sink(t)
+	sink := harness.Collector(t)
 	var exported atomic.Uint64
 	var wg sync.WaitGroup
 	for seed := range uint64(24) {
@@ -261,7 +261,7 @@ func TestAnyOrderOfStartFlushAndShutdown(t *testing.T) {
 }
 
 func TestShutdownWaitsAMomentForARunningSpan(t *testing.T) {
-	endpoint := rig.Sink(t).HTTPURL()
+	endpoint := harness.Collector(t).HTTPURL()
 	synctest.Test(t, func(t *testing.T) {
 		p := pipelineTo(t, endpoint, otelmq.WithHTTP(otlptracehttp.WithHTTPClient(&http.Client{Transport: silentServer{}})))
 		for _, lasts := range []time.Duration{200 * time.Millisecond, 300 * time.Millisecond} {

@@ -14,19 +14,19 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpsink"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
 // latestPoints returns the counters and gauges that arrived, by their name and
 // the values of the dispatcher's attributes.
-func latestPoints(sink *otlpsink.Sink) map[string]int64 {
+func latestPoints(sink *collector.Collector) map[string]int64 {
 	points := map[string]int64{}
 	for _, m := range sink.Metrics() {
 		for _, p := range slices.Concat(m.GetSum().GetDataPoints(), m.GetGauge().GetDataPoints()) {
 			attrs := p.GetAttributes()
-			name := m.GetName() + " " + otlpsink.Attr(attrs, "otelmq.destination") + " " + otlpsink.Attr(attrs, "otelmq.outcome")
+			name := m.GetName() + " " + collector.Attr(attrs, "otelmq.destination") + " " + collector.Attr(attrs, "otelmq.outcome")
 			points[strings.TrimSpace(name)] = p.GetAsInt()
 		}
 	}
@@ -64,7 +64,7 @@ func TestMetricsAreExportedOnlyIfAskedFor(t *testing.T) {
 }
 
 func TestMetricsEndpointAsksForThemAndOutranksTheOptions(t *testing.T) {
-	prometheus := rig.Sink(t)
+	prometheus := harness.Collector(t)
 	setOTEL(t, "EXPORTER_OTLP_METRICS_ENDPOINT="+prometheus.HTTPURL()+"/v1/metrics")
 	p := byGRPC.start(t)
 	require.NoError(t, p.export(1))
@@ -74,11 +74,11 @@ func TestMetricsEndpointAsksForThemAndOutranksTheOptions(t *testing.T) {
 
 func TestHooksMetricsArriveWhateverTheSampling(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, rig.Option, otelmq.WithMetrics(), otelmq.WithSampler(sdktrace.NeverSample()))
+	r := harness.New(t, harness.Option, otelmq.WithMetrics(), otelmq.WithSampler(sdktrace.NeverSample()))
 	r.Send(t.Context(), r.Producer(), r.Message())
 	require.NoError(t, r.Tel.Shutdown(patiently(t)))
-	assert.Empty(t, r.Sink.Spans())
-	assert.EqualValues(t, 1, latestPoints(r.Sink)["messaging.client.sent.messages"])
+	assert.Empty(t, r.Collector.Spans())
+	assert.EqualValues(t, 1, latestPoints(r.Collector)["messaging.client.sent.messages"])
 }
 
 func TestDispatchersOwnMetrics(t *testing.T) {
@@ -87,13 +87,13 @@ func TestDispatchersOwnMetrics(t *testing.T) {
 		p := byGRPC.start(t, otelmq.WithMetrics(), otelmq.WithQueueSize(100<<10))
 		require.NoError(t, p.export(3))
 		release := make(chan struct{})
-		p.sink.Respond(func(otlpsink.Request) otlpsink.Answer {
+		p.sink.Respond(func(collector.Request) collector.Answer {
 			<-release
-			return otlpsink.Answer{Status: byGRPC.forbidden}
+			return collector.Answer{Status: byGRPC.forbidden}
 		})
 		endSpans(p.TracerProvider(), 20, padding(10<<10))
 		var points map[string]int64
-		rig.Until(t, "a periodic export", func() bool {
+		harness.Until(t, "a periodic export", func() bool {
 			points = latestPoints(p.sink)
 			return points["otelmq.spans otlp dropped"] == 12
 		})
@@ -102,7 +102,7 @@ func TestDispatchersOwnMetrics(t *testing.T) {
 
 		close(release)
 		require.ErrorContains(t, p.Shutdown(patiently(t)), "8 failed")
-		rig.Until(t, "the last export", func() bool { return latestPoints(p.sink)["otelmq.spans otlp failed"] == 8 })
+		harness.Until(t, "the last export", func() bool { return latestPoints(p.sink)["otelmq.spans otlp failed"] == 8 })
 		assert.Equal(t, map[string]int64{
 			"otelmq.spans otlp exported": 3, "otelmq.spans otlp dropped": 12, "otelmq.spans otlp failed": 8,
 			"otelmq.spans.pending otlp": 0, "otelmq.queue.size": 0, "otelmq.queue.capacity": 100 << 10,
@@ -131,7 +131,7 @@ func TestRefusedMetricsAreReportedWithoutTheToken(t *testing.T) {
 		requests.Add(1)
 		http.Error(w, "unknown key "+r.Header.Get("Authorization"), http.StatusUnauthorized)
 	}), otelmq.WithHTTP(), otelmq.WithMetrics())
-	rig.Until(t, "several exports", func() bool { return requests.Load() > 3 })
+	harness.Until(t, "several exports", func() bool { return requests.Load() > 3 })
 
 	for _, err := range []error{p.Flush(patiently(t)), p.Shutdown(patiently(t))} {
 		require.ErrorContains(t, err, "401 Unauthorized; check the credentials")

@@ -17,7 +17,7 @@ import (
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
 	"github.com/rocketmqotel/rocketmq-otel/internal/env"
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpexport"
+	"github.com/rocketmqotel/rocketmq-otel/internal/otlp"
 	"github.com/rocketmqotel/rocketmq-otel/internal/tracetopic"
 )
 
@@ -28,7 +28,7 @@ var errNil = errors.New("it was given nil")
 type config struct {
 	disabled  bool
 	endpoint  *url.URL
-	collector otlpexport.Collector
+	collector otlp.Collector
 	clusters  []*tracetopic.Cluster
 	queueSize int
 
@@ -132,7 +132,7 @@ func WithMetrics() Option {
 // uses TLS, except on this host.
 func WithEndpoint(endpoint string) Option {
 	return Option{"WithEndpoint", false, func(c *config) (err error) {
-		c.endpoint, err = otlpexport.ParseEndpoint(endpoint)
+		c.endpoint, err = otlp.ParseEndpoint(endpoint)
 		return err
 	}}
 }
@@ -142,17 +142,17 @@ func WithEndpoint(endpoint string) Option {
 // defaults hold, TLS included. Handles share a connection only if they were
 // given the same Option value.
 func WithGRPC(opts ...otlptracegrpc.Option) Option {
-	return withProtocol(otlpexport.GRPC, opts, func(c *otlpexport.Collector) *[]otlptracegrpc.Option { return &c.GRPC })
+	return withProtocol(otlp.GRPC, opts, func(c *otlp.Collector) *[]otlptracegrpc.Option { return &c.GRPC })
 }
 
 // WithHTTP is [WithGRPC] for OTLP over HTTP, which always carries protobuf.
 func WithHTTP(opts ...otlptracehttp.Option) Option {
-	return withProtocol(otlpexport.HTTP, opts, func(c *otlpexport.Collector) *[]otlptracehttp.Option { return &c.HTTP })
+	return withProtocol(otlp.HTTP, opts, func(c *otlp.Collector) *[]otlptracehttp.Option { return &c.HTTP })
 }
 
 var optionSets atomic.Uint64
 
-func withProtocol[T comparable](protocol otlpexport.Protocol, opts []T, list func(*otlpexport.Collector) *[]T) Option {
+func withProtocol[T comparable](protocol otlp.Protocol, opts []T, list func(*otlp.Collector) *[]T) Option {
 	id := optionSets.Add(1)
 	return Option{"With" + strings.ToUpper(string(protocol)), false, func(c *config) error {
 		var none T

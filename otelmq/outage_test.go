@@ -11,8 +11,8 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpsink"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
@@ -20,18 +20,18 @@ func TestCollectorDownAtStartAndRestarted(t *testing.T) {
 	t.Parallel()
 	eachTransport(t, func(t *testing.T, by transport) {
 		t.Parallel()
-		sink := rig.Sink(t)
+		sink := harness.Collector(t)
 		sink.Close()
 		p := by.startOn(t, sink)
 		p.stalls("refused", "check that a collector listens there")
 		assert.Equal(t, otelmq.Stats{Ended: 1, Pending: 1}, p.Stats())
 		revive(t, sink)
-		rig.Until(t, "the span, with no Flush", func() bool { return p.Stats().Exported == 1 })
+		harness.Until(t, "the span, with no Flush", func() bool { return p.Stats().Exported == 1 })
 
-		sink.Respond(always(otlpsink.Answer{Hang: true}))
+		sink.Respond(always(collector.Answer{Hang: true}))
 		endSpans(p.TracerProvider(), 10)
 		require.Error(t, p.Flush(cancelled()))
-		rig.Until(t, "a request to cut off", func() bool { return len(sink.Requests()) == 2 })
+		harness.Until(t, "a request to cut off", func() bool { return len(sink.Requests()) == 2 })
 		sink.Close()
 		sink.Respond(nil)
 		revive(t, sink)
@@ -47,16 +47,16 @@ func TestExportThatTimesOutIsSentAgain(t *testing.T) {
 		p := by.start(t)
 		// The collector stores the span, but says so too late.
 		release := make(chan struct{})
-		p.sink.Respond(func(otlpsink.Request) otlpsink.Answer {
+		p.sink.Respond(func(collector.Request) collector.Answer {
 			<-release
-			return otlpsink.Answer{}
+			return collector.Answer{}
 		})
 		p.stalls()
-		rig.Until(t, "a second try", func() bool { return len(p.sink.Requests()) > 1 })
+		harness.Until(t, "a second try", func() bool { return len(p.sink.Requests()) > 1 })
 		close(release)
 		require.NoError(t, p.Flush(patiently(t)))
 		assert.Equal(t, otelmq.Stats{Ended: 1, Exported: 1}, p.Stats())
-		rig.Until(t, "the span to arrive twice", func() bool { return len(p.sink.Spans()) > 1 })
+		harness.Until(t, "the span to arrive twice", func() bool { return len(p.sink.Spans()) > 1 })
 	})
 }
 
@@ -65,7 +65,7 @@ func TestSlowCollectorLosesNothing(t *testing.T) {
 	eachTransport(t, func(t *testing.T, by transport) {
 		t.Parallel()
 		p := by.start(t)
-		p.sink.Respond(always(otlpsink.Answer{Delay: 200 * time.Millisecond}))
+		p.sink.Respond(always(collector.Answer{Delay: 200 * time.Millisecond}))
 		endSpans(p.TracerProvider(), 20, padding(40<<10))
 		require.NoError(t, p.Shutdown(patiently(t)))
 		assert.Len(t, p.sink.Spans(), 20)
@@ -75,7 +75,7 @@ func TestSlowCollectorLosesNothing(t *testing.T) {
 func TestHungCollectorHoldsUpNoOther(t *testing.T) {
 	alone(t, func() {
 		hung, healthy := byGRPC.start(t), byGRPC.start(t)
-		hung.sink.Respond(always(otlpsink.Answer{Hang: true}))
+		hung.sink.Respond(always(collector.Answer{Hang: true}))
 		endSpans(hung.TracerProvider(), 300, padding(64<<10))
 		require.NotZero(t, hung.Stats().Dropped)
 		require.NoError(t, healthy.export(100))
@@ -86,8 +86,8 @@ func TestHungCollectorHoldsUpNoOther(t *testing.T) {
 func TestMillionSpansAgainstAHungCollector(t *testing.T) {
 	alone(t, func() {
 		const spans = 1_000_000
-		sink, reports := rig.Sink(t), rig.Listen(t)
-		sink.Respond(always(otlpsink.Answer{Hang: true}))
+		sink, reports := harness.Collector(t), harness.Listen(t)
+		sink.Respond(always(collector.Answer{Hang: true}))
 		p, err := otelmq.NewSpanProcessor(t.Context(), otelmq.WithEndpoint(sink.GRPCURL()))
 		require.NoError(t, err)
 		// One span ends over and over, because the SDK's part would take a minute
@@ -144,7 +144,7 @@ func TestGiantSpanCostsAtMostItself(t *testing.T) {
 func TestWithQueueSize(t *testing.T) {
 	alone(t, func() {
 		p := byGRPC.start(t, otelmq.WithQueueSize(100<<10))
-		p.sink.Respond(always(otlpsink.Answer{Hang: true}))
+		p.sink.Respond(always(collector.Answer{Hang: true}))
 		endSpans(p.TracerProvider(), 20, padding(10<<10))
 		assert.Equal(t, otelmq.Stats{Ended: 20, Dropped: 12, Pending: 8}, p.Stats())
 

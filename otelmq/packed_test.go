@@ -13,7 +13,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
@@ -26,7 +26,7 @@ func TestEveryPipelineExportsTheSameAttributes(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			extra := hooks.WithAttributes(func(*primitive.Message) []attribute.KeyValue { return custom })
-			packing := rig.New(t, rig.Option, otelmq.WithHooks(extra))
+			packing := harness.New(t, harness.Option, otelmq.WithHooks(extra))
 			packing.Send(t.Context(), packing.Producer(), packing.Message("KEYS", "a b", "TAGS", "t\xff"))
 
 			var all []map[string]string
@@ -36,7 +36,7 @@ func TestEveryPipelineExportsTheSameAttributes(t *testing.T) {
 				// This hides from the hooks whose provider it is.
 				{otelmq.WithHooks(hooks.WithTracerProvider(struct{ trace.TracerProvider }{packing.Tel.TracerProvider()}))},
 			} {
-				r := rig.On(t, packing.Cluster, rig.Option, append(opts, otelmq.WithHooks(extra))...)
+				r := harness.On(t, packing.Cluster, harness.Option, append(opts, otelmq.WithHooks(extra))...)
 				r.Topic = packing.Topic
 				r.Push(func(ctx context.Context, _ ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 					trace.SpanFromContext(ctx).SetAttributes(attribute.Int("points", 10), attribute.String("messaging.message.id", "mine"))
@@ -59,9 +59,9 @@ func TestEveryPipelineExportsTheSameAttributes(t *testing.T) {
 }
 
 func TestAttributeLimitsApplyToTheHooks(t *testing.T) {
-	send := func(t *testing.T, variable string) rig.Span {
+	send := func(t *testing.T, variable string) harness.Span {
 		t.Setenv(variable, "4")
-		r := rig.New(t, rig.Option)
+		r := harness.New(t, harness.Option)
 		r.Send(t.Context(), r.Producer(), r.Message("TAGS", "a long tag"))
 		return r.Span("send")
 	}

@@ -15,8 +15,7 @@ import (
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
 	"github.com/rocketmqotel/rocketmq-otel/internal/env"
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpenc"
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpexport"
+	"github.com/rocketmqotel/rocketmq-otel/internal/otlp"
 	"github.com/rocketmqotel/rocketmq-otel/internal/record"
 	"github.com/rocketmqotel/rocketmq-otel/internal/scratch"
 	"github.com/rocketmqotel/rocketmq-otel/internal/tracetopic"
@@ -30,7 +29,7 @@ const (
 // A SpanProcessor joins a tracer provider to the process's dispatcher.
 type SpanProcessor struct {
 	spans     *bounded.Handle // nil if OTLP is off
-	origins   otlpenc.Origins
+	origins   otlp.Origins
 	recorder  *tracetopic.Recorder // nil without WithTraceTopic
 	queues    []queue
 	queueSize int
@@ -85,7 +84,7 @@ func newSpanProcessor(ctx context.Context, c *config) (*SpanProcessor, error) {
 	}
 	if env.Choice("OTEL_TRACES_EXPORTER", "otlp", "none") != "none" {
 		collector := c.collector
-		collector.Target = otlpexport.Resolve(otlpexport.Traces, collector.Protocol, c.endpoint)
+		collector.Target = otlp.Resolve(otlp.Traces, collector.Protocol, c.endpoint)
 		var err error
 		if p.spans, err = open("spans for "+collector.String(), collector.Destination(ctx)); err != nil {
 			return nil, err
@@ -129,7 +128,7 @@ func (p *SpanProcessor) OnEnd(span sdktrace.ReadOnlySpan) {
 		return
 	}
 	scratch.Lend(func(b []byte) []byte {
-		b = otlpenc.AppendSpan(b, span)
+		b = otlp.AppendSpan(b, span)
 		p.spans.Put(p.origins.Label(span), b)
 		return b
 	})

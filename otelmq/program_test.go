@@ -10,7 +10,7 @@ import (
 // shuts down within the variable's duration.
 const ProgramVariable = "OTELMQ_TEST_PROGRAM"
 
-// This runs before package rig's init, which replaces the default error handler.
+// This runs before package harness's init, which replaces the default error handler.
 func init() {
 	deadline, err := time.ParseDuration(os.Getenv(ProgramVariable))
 	if err != nil {

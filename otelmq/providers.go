@@ -12,8 +12,7 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/env"
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpenc"
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpexport"
+	"github.com/rocketmqotel/rocketmq-otel/internal/otlp"
 	"github.com/rocketmqotel/rocketmq-otel/internal/tuned"
 )
 
@@ -43,7 +42,7 @@ func newTracerProvider(c *config, res *resource.Resource, processor *SpanProcess
 	}
 	// The SDK cannot apply a limit to what is packed.
 	if limits.AttributeValueLengthLimit < 0 && limits.AttributeCountLimit == sdktrace.DefaultAttributeCountLimit {
-		shortcuts.Pack = otlpenc.Pack
+		shortcuts.Pack = otlp.Pack
 	}
 	provider := sdktrace.NewTracerProvider(sdktrace.WithResource(res), sdktrace.WithSampler(c.sampler), sdktrace.WithRawSpanLimits(limits))
 	if len(processor.queues) > 0 {
@@ -57,11 +56,11 @@ func newTracerProvider(c *config, res *resource.Resource, processor *SpanProcess
 // newMeterProvider returns nil unless metrics were asked for.
 func newMeterProvider(ctx context.Context, c *config, res *resource.Resource) (*sdkmetric.MeterProvider, error) {
 	exporterName := env.Choice("OTEL_METRICS_EXPORTER", "otlp", "none")
-	asked := c.metrics || exporterName == "otlp" || env.Get(otlpexport.Metrics.Variable("ENDPOINT")) != ""
+	asked := c.metrics || exporterName == "otlp" || env.Get(otlp.Metrics.Variable("ENDPOINT")) != ""
 	if !asked || exporterName == "none" {
 		return nil, nil
 	}
-	exporter, err := otlpexport.NewMetricExporter(ctx, otlpexport.Resolve(otlpexport.Metrics, c.collector.Protocol, c.endpoint))
+	exporter, err := otlp.NewMetricExporter(ctx, otlp.Resolve(otlp.Metrics, c.collector.Protocol, c.endpoint))
 	if err != nil {
 		return nil, fmt.Errorf("otelmq: setting up the export of metrics: %w", err)
 	}

@@ -15,23 +15,23 @@ import (
 	"go.opentelemetry.io/otel"
 	"google.golang.org/grpc/codes"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/mqtest"
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpsink"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
 func TestLossReachesStderrByDefault(t *testing.T) {
 	t.Parallel()
-	for words, answer := range map[string]otlpsink.Answer{
+	for words, answer := range map[string]collector.Answer{
 		"lost 1 spans for .*Unauthenticated; check the credentials": {Status: byGRPC.forbidden, Message: token},
 		"Shutdown abandoned 1 spans for ":                           {Hang: true},
 	} {
 		t.Run(words, func(t *testing.T) {
 			t.Parallel()
-			sink := rig.Sink(t)
+			sink := harness.Collector(t)
 			sink.Respond(always(answer))
-			deadline := map[bool]time.Duration{false: rig.Patience, true: 2 * time.Second}[answer.Hang]
+			deadline := map[bool]time.Duration{false: harness.Patience, true: 2 * time.Second}[answer.Hang]
 			var stderr strings.Builder
 			cmd := child(t, otelmq.ProgramVariable+"="+deadline.String())
 			cmd.Env = append(cmd.Env, "OTEL_EXPORTER_OTLP_ENDPOINT="+sink.GRPCURL())
@@ -47,7 +47,7 @@ func TestNoReportRepeatsACredential(t *testing.T) {
 	setOTEL(t, "EXPORTER_OTLP_HEADERS=authorization="+token)
 	eachTransport(t, func(t *testing.T, by transport) {
 		other := map[string]int{byGRPC.name: int(codes.Internal), byHTTP.name: http.StatusBadRequest}[by.name]
-		for _, answer := range []otlpsink.Answer{{Status: by.forbidden}, {Status: by.busy}, {Status: other}, {Rejected: 1}, {}} {
+		for _, answer := range []collector.Answer{{Status: by.forbidden}, {Status: by.busy}, {Status: other}, {Rejected: 1}, {}} {
 			answer.Message = "upstream connection error for key " + token
 			p := by.start(t)
 			p.sink.Respond(always(answer))
@@ -73,7 +73,7 @@ func TestNoReportRepeatsAKeyInThePath(t *testing.T) {
 func TestRepeatedLossesAreSummed(t *testing.T) {
 	t.Parallel()
 	p := byGRPC.start(t)
-	p.sink.Respond(always(otlpsink.Answer{Status: byGRPC.forbidden}))
+	p.sink.Respond(always(collector.Answer{Status: byGRPC.forbidden}))
 	for range 50 {
 		require.Error(t, p.export(1))
 		p.reported("lost 1 spans")
@@ -84,14 +84,14 @@ func TestRepeatedLossesAreSummed(t *testing.T) {
 }
 
 func TestErrorHandlerCannotDeadlockUs(t *testing.T) {
-	for name, act := range map[string]func(*testing.T, *rig.Rig){
-		"logs": func(_ *testing.T, r *rig.Rig) {
+	for name, act := range map[string]func(*testing.T, *harness.Harness){
+		"logs": func(_ *testing.T, r *harness.Harness) {
 			slog.New(otelmq.NewLogHandler(slog.NewTextHandler(io.Discard, nil))).ErrorContext(r.Caller(), "loss", "stats", r.Tel.Stats())
 		},
-		"makes spans": func(_ *testing.T, r *rig.Rig) { endSpans(r.Tel.TracerProvider(), 10) },
-		"sends":       func(t *testing.T, r *rig.Rig) { r.Send(t.Context(), r.Producer(), r.Message()) },
-		"flushes":     func(t *testing.T, r *rig.Rig) { _ = r.Tel.Flush(patiently(t)) },
-		"shuts down":  func(t *testing.T, r *rig.Rig) { _ = r.Tel.Shutdown(patiently(t)) },
+		"makes spans": func(_ *testing.T, r *harness.Harness) { endSpans(r.Tel.TracerProvider(), 10) },
+		"sends":       func(t *testing.T, r *harness.Harness) { r.Send(t.Context(), r.Producer(), r.Message()) },
+		"flushes":     func(t *testing.T, r *harness.Harness) { _ = r.Tel.Flush(patiently(t)) },
+		"shuts down":  func(t *testing.T, r *harness.Harness) { _ = r.Tel.Shutdown(patiently(t)) },
 		"blocks":      nil,
 	} {
 		for _, signal := range []string{"spans", "metrics"} {
@@ -99,7 +99,7 @@ func TestErrorHandlerCannotDeadlockUs(t *testing.T) {
 				if signal == "metrics" {
 					setOTEL(t, "METRIC_EXPORT_INTERVAL=10", "EXPORTER_OTLP_METRICS_ENDPOINT="+serveHTTP(t, http.NotFound)+"/v1/metrics")
 				}
-				var r *rig.Rig
+				var r *harness.Harness
 				var first sync.Once
 				ready, handled := make(chan struct{}), make(chan struct{})
 				otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) {
@@ -113,18 +113,18 @@ func TestErrorHandlerCannotDeadlockUs(t *testing.T) {
 					}
 					first.Do(func() { act(t, r); close(handled) })
 				}))
-				defer otel.SetErrorHandler(otel.ErrorHandlerFunc(rig.Report))
-				r = rig.On(t, mqtest.Embedded(t), rig.Option)
-				r.Sink.Respond(always(otlpsink.Answer{Status: byGRPC.forbidden}))
+				defer otel.SetErrorHandler(otel.ErrorHandlerFunc(harness.Report))
+				r = harness.On(t, cluster.Embedded(t), harness.Option)
+				r.Collector.Respond(always(collector.Answer{Status: byGRPC.forbidden}))
 				endSpans(r.Tel.TracerProvider(), 1)
 				_ = r.Tel.Flush(cancelled()) // only to hurry it
 				close(ready)
-				rig.Next(t, handled)
+				harness.Next(t, handled)
 
 				endSpans(r.Tel.TracerProvider(), 1)
 				ended := make(chan error)
 				go func() { ended <- r.Tel.Shutdown(patiently(t)) }()
-				assert.Error(t, rig.Next(t, ended))
+				assert.Error(t, harness.Next(t, ended))
 				s := r.Tel.Stats()
 				assert.Equal(t, s.Ended, s.Failed+s.Dropped)
 			})

@@ -20,9 +20,9 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/mqtest"
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpsink"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
@@ -43,12 +43,12 @@ func TestEndpointsAsPeopleTypeThem(t *testing.T) {
 		{endpoint + "http://127.0.0.1:{g}/wrong", traces + "http://127.0.0.1:{h}/v1/traces"},
 	} {
 		t.Run(strings.Join(variables, " "), func(t *testing.T) {
-			sink := rig.Sink(t)
+			sink := harness.Collector(t)
 			ports := strings.NewReplacer("127.0.0.1:{g}", hostOf(sink.GRPCURL()), "127.0.0.1:{h}", hostOf(sink.HTTPURL()))
 			for _, v := range variables {
 				setOTEL(t, ports.Replace(v))
 			}
-			tel := rig.Start(t)
+			tel := harness.Start(t)
 			endSpans(tel.TracerProvider(), 1)
 			require.NoError(t, tel.Shutdown(patiently(t)))
 			assert.Len(t, sink.Spans(), 1)
@@ -58,7 +58,7 @@ func TestEndpointsAsPeopleTypeThem(t *testing.T) {
 
 func TestBadOptionIsNamed(t *testing.T) {
 	t.Parallel()
-	endpoint := otelmq.WithEndpoint(rig.Sink(t).GRPCURL())
+	endpoint := otelmq.WithEndpoint(harness.Collector(t).GRPCURL())
 	for words, opts := range map[string][]otelmq.Option{
 		"WithServiceName: the name is empty":   {otelmq.WithServiceName(" ")},
 		"WithResource: it was given nil":       {otelmq.WithResource(nil)},
@@ -96,9 +96,9 @@ func TestBadVariableIsReportedAndIgnored(t *testing.T) {
 		"RESOURCE_ATTRIBUTES=shop":           "resource",
 	} {
 		t.Run(variable, func(t *testing.T) {
-			sink, reports := rig.Sink(t), rig.Listen(t)
+			sink, reports := harness.Collector(t), harness.Listen(t)
 			setOTEL(t, variable, "EXPORTER_OTLP_ENDPOINT="+hostOf(sink.GRPCURL()))
-			tel := rig.Start(t)
+			tel := harness.Start(t)
 			endSpans(tel.TracerProvider(), 1)
 			require.NoError(t, tel.Shutdown(patiently(t)))
 			assert.Len(t, sink.Spans(), 1)
@@ -125,7 +125,7 @@ func TestVariablesThatShapeAMessagesTrace(t *testing.T) {
 	} {
 		t.Run(strings.Join(row.variables, " "), func(t *testing.T) {
 			setOTEL(t, row.variables...)
-			r := rig.On(t, mqtest.Embedded(t), rig.Option)
+			r := harness.On(t, cluster.Embedded(t), harness.Option)
 			carried := ""
 			peek := func(ctx context.Context, req, reply any, next primitive.Invoker) error {
 				msg := req.(*primitive.Message)
@@ -143,7 +143,7 @@ func TestVariablesThatShapeAMessagesTrace(t *testing.T) {
 			r.Send(t.Context(), r.Producer(producer.WithInterceptor(peek)), r.Message())
 			assert.Equal(t, row.carried, carried)
 			require.NoError(t, r.Tel.Shutdown(patiently(t)))
-			assert.Len(t, r.Sink.Spans(), row.spans)
+			assert.Len(t, r.Collector.Spans(), row.spans)
 			assert.EqualValues(t, row.spans, r.Tel.Stats().Ended)
 		})
 	}
@@ -170,13 +170,13 @@ func TestResource(t *testing.T) {
 			p := byGRPC.start(t, row.opts...)
 			require.NoError(t, p.export(1))
 			span := p.sink.Spans()[0]
-			assert.Equal(t, want, span.Service+" in "+otlpsink.Attr(span.Resource.GetResource().GetAttributes(), "zone"))
+			assert.Equal(t, want, span.Service+" in "+collector.Attr(span.Resource.GetResource().GetAttributes(), "zone"))
 		})
 	}
 }
 
 func TestOptionsOutrankVariables(t *testing.T) {
-	other := rig.Sink(t)
+	other := harness.Collector(t)
 	setOTEL(t, "TRACES_SAMPLER=always_off", "EXPORTER_OTLP_TRACES_ENDPOINT="+other.HTTPURL(), "EXPORTER_OTLP_PROTOCOL=http/protobuf")
 	p := byGRPC.start(t, otelmq.WithSampler(sdktrace.AlwaysSample()), otelmq.Option{})
 	require.NoError(t, p.export(1))

@@ -19,9 +19,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/mqtest"
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlpsink"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
@@ -37,7 +37,7 @@ const (
 
 // A soak's records are allocated at once, so that they do not show as growth.
 type soak struct {
-	*rig.Rig
+	*harness.Harness
 	t        *testing.T
 	sent     atomic.Int64
 	consumed atomic.Int64 // distinct messages
@@ -50,12 +50,12 @@ type soak struct {
 
 func TestSoak(t *testing.T) {
 	const messages = soakRounds * roundMessages
-	s := &soak{Rig: rig.New(t, rig.Constructor), t: t, seen: make([]atomic.Bool, messages), spanIDs: make([]uint64, 0, 3*messages)}
-	s.Topic = mqtest.Name("soak")
+	s := &soak{Harness: harness.New(t, harness.Constructor), t: t, seen: make([]atomic.Bool, messages), spanIDs: make([]uint64, 0, 3*messages)}
+	s.Topic = cluster.Name("soak")
 	s.Cluster.CreateTopic(t, s.Topic, 4)
-	s.Sink.Respond(func(otlpsink.Request) otlpsink.Answer {
+	s.Collector.Respond(func(collector.Request) collector.Answer {
 		s.collect()
-		return otlpsink.Answer{}
+		return collector.Answer{}
 	})
 
 	start := time.Now()
@@ -81,8 +81,8 @@ func TestSoak(t *testing.T) {
 
 // round sends its share of the messages with new clients, and kills the collector once.
 func (s *soak) round(round int) {
-	// Not the rig's clients, which the test would keep until its end.
-	p, err := s.Tel.NewProducer(s.ProducerOptions(producer.WithSendMsgTimeout(rig.Patience))...)
+	// Not the harness's clients, which the test would keep until its end.
+	p, err := s.Tel.NewProducer(s.ProducerOptions(producer.WithSendMsgTimeout(harness.Patience))...)
 	require.NoError(s, err)
 	require.NoError(s, p.Start())
 	c, err := s.Tel.NewPushConsumer(s.ConsumerOptions()...)
@@ -109,7 +109,7 @@ func (s *soak) round(round int) {
 		}
 		close(turns)
 		wg.Wait()
-		rig.Until(s, "every message", func() bool { return s.consumed.Load() == s.sent.Load() })
+		harness.Until(s, "every message", func() bool { return s.consumed.Load() == s.sent.Load() })
 	}
 
 	before, during, lasting := 10_000, 3_000, time.Duration(0)
@@ -120,12 +120,12 @@ func (s *soak) round(round int) {
 		before, during = 1_000, 18_000
 	}
 	send(before, 0)
-	s.Sink.Close()
+	s.Collector.Close()
 	send(during, lasting)
 	if round == longOutageRound || round == overflowRound {
 		s.Logf("at the outage's end: heap %.1f MiB, %+v", liveHeapMiB(), s.Tel.Stats())
 	}
-	revive(s.t, s.Sink)
+	revive(s.t, s.Collector)
 	err = s.Tel.Flush(patiently(s.t))
 	if round == overflowRound {
 		require.ErrorContains(s, err, "dropped")
@@ -136,7 +136,7 @@ func (s *soak) round(round int) {
 
 	require.NoError(s, p.Shutdown())
 	require.NoError(s, c.Shutdown())
-	rig.Until(s, "the last spans", func() bool { return s.Tel.Stats().Ended == uint64(s.sent.Load()+s.calls.Load()) })
+	harness.Until(s, "the last spans", func() bool { return s.Tel.Stats().Ended == uint64(s.sent.Load()+s.calls.Load()) })
 	require.NoError(s, s.Tel.Flush(patiently(s.t)))
 	s.collect()
 }
@@ -153,7 +153,7 @@ func (s *soak) consume(_ context.Context, msgs ...*primitive.MessageExt) (consum
 func (s *soak) collect() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, span := range s.Sink.Take() {
+	for _, span := range s.Collector.Take() {
 		s.spanIDs = append(s.spanIDs, binary.BigEndian.Uint64(span.GetSpanId()))
 	}
 }

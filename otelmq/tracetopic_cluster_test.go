@@ -18,9 +18,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
-	"github.com/rocketmqotel/rocketmq-otel/internal/fakemq"
-	"github.com/rocketmqotel/rocketmq-otel/internal/mqtest"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/broker"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
@@ -48,7 +48,7 @@ func TestTraceTopicRefusesABadConfig(t *testing.T) {
 		"not host:port":                       {NamesrvAddrs: []string{"127.0.0.1"}},
 		"may hold only letters":               {NamesrvAddrs: []string{"127.0.0.1:9876"}, TraceTopic: "my traces"},
 	} {
-		_, err := otelmq.Start(t.Context(), otelmq.WithEndpoint(rig.Sink(t).GRPCURL()), otelmq.WithTraceTopic(config))
+		_, err := otelmq.Start(t.Context(), otelmq.WithEndpoint(harness.Collector(t).GRPCURL()), otelmq.WithTraceTopic(config))
 		assert.ErrorContains(t, err, "otelmq.WithTraceTopic")
 		assert.ErrorContains(t, err, words)
 	}
@@ -68,10 +68,10 @@ func TestTraceTopicFindsItsCluster(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			cluster := mqtest.New(t)
+			cluster := cluster.New(t)
 			config := ownTraceTopic(t, cluster)
 			configure(&config)
-			r := rig.On(t, cluster, rig.Option, otelmq.WithTraceTopic(config))
+			r := harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(config))
 			id := r.Send(t.Context(), r.Producer(), r.Message()).MsgID
 			readNative(r, cmp.Or(config.TraceTopic, systemTraceTopic)).wait(r.Tel.Flush, "Pub", id, 1)[0].has(t, "topic", r.Topic)
 		})
@@ -80,12 +80,12 @@ func TestTraceTopicFindsItsCluster(t *testing.T) {
 
 func TestTraceTopicWaitsForItsResolver(t *testing.T) {
 	t.Parallel()
-	reports, name := rig.Listen(t), mqtest.Name("resolver")
+	reports, name := harness.Listen(t), cluster.Name("resolver")
 	var checks []func()
 	// Both describe themselves alike, and still each has its own cluster.
-	for _, cluster := range []*mqtest.Cluster{mqtest.Embedded(t), mqtest.Embedded(t)} {
+	for _, cluster := range []*cluster.Cluster{cluster.Embedded(t), cluster.Embedded(t)} {
 		resolver := &lateResolver{name: name}
-		r := rig.On(t, cluster, rig.Option, otelmq.WithTraceTopic(primitive.TraceConfig{Resolver: resolver}))
+		r := harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(primitive.TraceConfig{Resolver: resolver}))
 		id := r.Send(t.Context(), r.Producer(), r.Message()).MsgID
 		checks = append(checks, func() {
 			resolver.servers.Store(&cluster.NameServers)
@@ -100,8 +100,8 @@ func TestTraceTopicWaitsForItsResolver(t *testing.T) {
 
 func TestTraceTopicReportsAClusterThatMatchesNoClient(t *testing.T) {
 	t.Parallel()
-	reports, cluster, resolver := rig.Listen(t), mqtest.New(t), &lateResolver{name: mqtest.Name("resolver")}
-	rig.On(t, cluster, rig.Option, otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: cluster.NameServers}),
+	reports, cluster, resolver := harness.Listen(t), cluster.New(t), &lateResolver{name: cluster.Name("resolver")}
+	harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: cluster.NameServers}),
 		otelmq.WithTraceTopic(primitive.TraceConfig{Resolver: resolver}))
 	assert.Len(t, reports.With(resolver.name, "no client can be matched", cluster.NameServers[0]), 1)
 }
@@ -110,15 +110,15 @@ func TestTraceTopicReportsAClusterThatMatchesNoClient(t *testing.T) {
 func TestTraceTopicInTheCloud(t *testing.T) {
 	t.Parallel()
 	// In place of a second region's broker: a batch's messages keep the region that they claim.
-	start := func(t *testing.T, regions ...string) (r *rig.Rig, consumeIn func(regions ...string)) {
+	start := func(t *testing.T, regions ...string) (r *harness.Harness, consumeIn func(regions ...string)) {
 		t.Parallel()
-		cluster := mqtest.Embedded(t)
+		cluster := cluster.Embedded(t)
 		for _, region := range regions {
 			cluster.CreateTopic(t, cloudTraceTopic+region, 1)
 		}
-		r = rig.On(t, cluster, rig.Constructor,
+		r = harness.On(t, cluster, harness.Constructor,
 			otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: cluster.NameServers, Access: primitive.Cloud}))
-		p := r.With(func(r *rig.Rig) { r.Way = rig.Untraced }).Producer()
+		p := r.With(func(r *harness.Harness) { r.Way = harness.Untraced }).Producer()
 		r.Consume(consumer.WithConsumeMessageBatchMaxSize(8))
 		return r, func(regions ...string) {
 			goal := r.Tel.TraceTopicStats().Ended + uint64(len(regions))
@@ -127,10 +127,10 @@ func TestTraceTopicInTheCloud(t *testing.T) {
 				msgs = append(msgs, r.Message("MSG_REGION", region))
 			}
 			r.Send(t.Context(), p, msgs...)
-			rig.Until(t, "the consumes", func() bool { return r.Tel.TraceTopicStats().Ended == goal })
+			harness.Until(t, "the consumes", func() bool { return r.Tel.TraceTopicStats().Ended == goal })
 		}
 	}
-	regionsIn := func(r *rig.Rig, region string) (regions []string) {
+	regionsIn := func(r *harness.Harness, region string) (regions []string) {
 		for _, msg := range r.Cluster.Fake.Messages(cloudTraceTopic + region) {
 			records, err := decodeNative(string(msg.Body))
 			require.NoError(r, err)
@@ -146,7 +146,7 @@ func TestTraceTopicInTheCloud(t *testing.T) {
 	t.Run("a send goes to its broker's region", func(t *testing.T) {
 		r, _ := start(t, "DefaultRegion")
 		r.Send(t.Context(), r.Producer(), r.Message())
-		rig.Until(t, "a Pub and a Sub", func() bool { return r.Tel.TraceTopicStats().Exported == 2 })
+		harness.Until(t, "a Pub and a Sub", func() bool { return r.Tel.TraceTopicStats().Exported == 2 })
 		assert.Equal(t, []string{"DefaultRegion", "DefaultRegion"}, regionsIn(r, "DefaultRegion"))
 	})
 	t.Run("an unknown region is the latest", func(t *testing.T) {
@@ -168,7 +168,7 @@ func TestTraceTopicInTheCloud(t *testing.T) {
 		// Regions are sent in any order, so with many the busy one is seldom first.
 		regions := strings.Split("abcdefghijklmnop", "")
 		r, consumeIn := start(t, regions...)
-		r.Cluster.Fake.Inject(fakemq.Fault{Request: fakemq.Send, Topic: cloudTraceTopic + "h", Code: 2, Times: 1})
+		r.Cluster.Fake.Inject(broker.Fault{Request: broker.Send, Topic: cloudTraceTopic + "h", Code: 2, Times: 1})
 		consumeIn(regions...)
 		require.NoError(t, flushPatiently(r.Tel.Flush))
 		for _, region := range regions {
@@ -179,15 +179,15 @@ func TestTraceTopicInTheCloud(t *testing.T) {
 
 func TestTraceTopicHasOneProducerForAllHandles(t *testing.T) {
 	t.Parallel()
-	cluster := mqtest.Embedded(t)
-	send := func(r *rig.Rig) map[string]string {
+	cluster := cluster.Embedded(t)
+	send := func(r *harness.Harness) map[string]string {
 		r.Send(t.Context(), r.Producer(), r.Message())
 		require.NoError(t, flushPatiently(r.Tel.Flush))
 		stored := cluster.Fake.Messages(systemTraceTopic)
 		return stored[len(stored)-1].Header
 	}
-	handle := func(server, accessKey string) *rig.Rig {
-		return rig.On(t, cluster, rig.Option, otelmq.WithTraceTopic(primitive.TraceConfig{
+	handle := func(server, accessKey string) *harness.Harness {
+		return harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(primitive.TraceConfig{
 			NamesrvAddrs: []string{server}, GroupName: "unused", Credentials: primitive.Credentials{AccessKey: accessKey, SecretKey: "secret"},
 		}))
 	}
@@ -205,26 +205,26 @@ func TestTraceTopicHasOneProducerForAllHandles(t *testing.T) {
 
 func TestTraceTopicOfTwoClusters(t *testing.T) {
 	t.Parallel()
-	clusters := []*mqtest.Cluster{mqtest.New(t), mqtest.Second(t), mqtest.Embedded(t)}
-	topic, group, traceTopic := mqtest.Name("topic"), mqtest.Name("group"), mqtest.Name("traces")
+	clusters := []*cluster.Cluster{cluster.New(t), cluster.Second(t), cluster.Embedded(t)}
+	topic, group, traceTopic := cluster.Name("topic"), cluster.Name("group"), cluster.Name("traces")
 	configs := make([]otelmq.Option, len(clusters))
 	for i, cluster := range clusters {
 		cluster.CreateTopic(t, topic, 1)
 		cluster.CreateTopic(t, traceTopic, 1)
 		configs[i] = otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: cluster.NameServers, TraceTopic: traceTopic})
 	}
-	base := rig.On(t, clusters[0], rig.Constructor, configs[0], configs[1], otelmq.WithHooks(hooks.WithIsolatedClients()))
+	base := harness.On(t, clusters[0], harness.Constructor, configs[0], configs[1], otelmq.WithHooks(hooks.WithIsolatedClients()))
 	var readers []*nativeReader
 	var ids []string
-	var inboxes []<-chan rig.Delivery
+	var inboxes []<-chan harness.Delivery
 	for _, cluster := range clusters {
-		r := base.With(func(r *rig.Rig) { r.Cluster, r.Topic, r.Group = cluster, topic, group })
+		r := base.With(func(r *harness.Harness) { r.Cluster, r.Topic, r.Group = cluster, topic, group })
 		readers, inboxes = append(readers, readNative(r, traceTopic)), append(inboxes, r.Consume(consumer.WithInstance("DEFAULT")))
 		ids = append(ids, r.Send(t.Context(), r.Producer(producer.WithInstanceName("DEFAULT")), r.Message()).MsgID)
 	}
 	// The third cluster has no config, so its records go to the first.
 	for i, home := range []int{0, 1, 0} {
-		assert.Equal(t, ids[i], rig.Next(t, inboxes[i]).MsgId)
+		assert.Equal(t, ids[i], harness.Next(t, inboxes[i]).MsgId)
 		readers[home].wait(base.Tel.Flush, "Pub", ids[i], 1)[0].has(t, "broker", clusters[i].BrokerAddr)
 		readers[home].wait(base.Tel.Flush, "SubAfter", ids[i], 1)
 	}
@@ -236,16 +236,16 @@ func TestTraceTopicOfTwoClusters(t *testing.T) {
 
 func TestTraceTopicGivenOnceTakesEveryClustersRecords(t *testing.T) {
 	t.Parallel()
-	second := mqtest.Second(t)
-	r := newNativeRig(t, rig.Option)
-	elsewhere := r.With(func(r *rig.Rig) { r.Cluster, r.Topic = second, second.Topic(t) })
+	second := cluster.Second(t)
+	r := newNativeRig(t, harness.Option)
+	elsewhere := r.With(func(r *harness.Harness) { r.Cluster, r.Topic = second, second.Topic(t) })
 	id := elsewhere.Send(t.Context(), elsewhere.Producer(), elsewhere.Message()).MsgID
 	r.record("Pub", id).has(t, "broker", second.BrokerAddr)
 }
 
 func TestTraceTopicIsNeverLookedUpUnasked(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
-		r := rig.On(t, mqtest.Embedded(t, fakemq.WithoutTraceTopic()), way)
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		r := harness.On(t, cluster.Embedded(t, broker.WithoutTraceTopic()), way)
 		r.Consume()
 		p := r.Producer()
 		for range 100 {
@@ -253,16 +253,16 @@ func TestTraceTopicIsNeverLookedUpUnasked(t *testing.T) {
 		}
 		r.Spans("process", 100)
 		require.NoError(t, flushPatiently(r.Tel.Shutdown))
-		assert.Zero(t, r.Cluster.Fake.Requests(fakemq.Route, systemTraceTopic))
+		assert.Zero(t, r.Cluster.Fake.Requests(broker.Route, systemTraceTopic))
 		assert.Zero(t, r.Tel.TraceTopicStats())
 	})
 }
 
 func TestTraceTopicMissingByDefault(t *testing.T) {
 	t.Parallel()
-	cluster := mqtest.Embedded(t, fakemq.WithoutTraceTopic())
-	reports, began := rig.Listen(t), time.Now()
-	r := rig.On(t, cluster, rig.Option, otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: cluster.NameServers}))
+	cluster := cluster.Embedded(t, broker.WithoutTraceTopic())
+	reports, began := harness.Listen(t), time.Now()
+	r := harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: cluster.NameServers}))
 	p := r.Producer()
 	for range 10 {
 		for range 10 {
@@ -275,14 +275,14 @@ func TestTraceTopicMissingByDefault(t *testing.T) {
 	assert.Len(t, reports.With(servers), 1)
 	assert.Equal(t, otelmq.Stats{Ended: 100, Failed: 100}, r.Tel.TraceTopicStats())
 	assert.Equal(t, otelmq.Stats{Ended: 100, Exported: 100}, r.Tel.Stats())
-	assert.LessOrEqual(t, cluster.Fake.Requests(fakemq.Route, systemTraceTopic), 1+int(time.Since(began).Seconds()))
-	assert.Zero(t, cluster.Fake.Requests(fakemq.Send, systemTraceTopic), "a send would create the topic")
+	assert.LessOrEqual(t, cluster.Fake.Requests(broker.Route, systemTraceTopic), 1+int(time.Since(began).Seconds()))
+	assert.Zero(t, cluster.Fake.Requests(broker.Send, systemTraceTopic), "a send would create the topic")
 }
 
 func TestTraceTopicMissingUntilTheReportIsFollowed(t *testing.T) {
 	t.Parallel()
-	cluster, topic, reports := mqtest.New(t), mqtest.Name("traces"), rig.Listen(t)
-	r := rig.On(t, cluster, rig.Option, otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: cluster.NameServers, TraceTopic: topic}))
+	cluster, topic, reports := cluster.New(t), cluster.Name("traces"), harness.Listen(t)
+	r := harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: cluster.NameServers, TraceTopic: topic}))
 	p := r.Producer()
 	r.Send(t.Context(), p, r.Message())
 	require.Error(t, flushPatiently(r.Tel.Flush))
@@ -296,20 +296,20 @@ func TestTraceTopicMissingUntilTheReportIsFollowed(t *testing.T) {
 		require.Contains(t, cluster.Admin(t, args...), "success")
 	}
 	var id string
-	rig.Until(t, "a record to get through", func() bool {
+	harness.Until(t, "a record to get through", func() bool {
 		id = r.Send(t.Context(), p, r.Message()).MsgID
 		return flushPatiently(r.Tel.Flush) == nil
 	})
 	readNative(r, topic).wait(r.Tel.Flush, "Pub", id, 1)
 }
 
-// troubledTraceCluster returns a rig whose records go to another cluster, which has fault.
-func troubledTraceCluster(t *testing.T, fault fakemq.Fault) (r *rig.Rig, traces *fakemq.Broker, topic string, mend func()) {
+// troubledTraceCluster returns a harness whose records go to another cluster, which has fault.
+func troubledTraceCluster(t *testing.T, fault broker.Fault) (r *harness.Harness, traces *broker.Broker, topic string, mend func()) {
 	t.Helper()
-	cluster := mqtest.Embedded(t)
+	cluster := cluster.Embedded(t)
 	config := ownTraceTopic(t, cluster)
 	config.Credentials = primitive.Credentials{AccessKey: "hush-access", SecretKey: "hush-secret", SecurityToken: "hush-token"}
-	r = rig.New(t, rig.Option, otelmq.WithTraceTopic(config))
+	r = harness.New(t, harness.Option, otelmq.WithTraceTopic(config))
 	return r, cluster.Fake, config.TraceTopic, cluster.Fake.Inject(fault)
 }
 
@@ -317,18 +317,18 @@ func TestTraceTopicRefused(t *testing.T) {
 	t.Parallel()
 	const aclOfVersion4 = "org.apache.rocketmq.acl.common.AclException: No acl config for hush-access"
 	for name, c := range map[string]struct {
-		fault  fakemq.Fault
+		fault  broker.Fault
 		remedy string
 	}{
-		"by RocketMQ 5":      {fakemq.Fault{Request: fakemq.Send, Code: 16, Remark: "User:hush-access is not found."}, "Credentials"},
-		"by RocketMQ 4":      {fakemq.Fault{Request: fakemq.Send, Code: 1, Remark: aclOfVersion4}, "Credentials"},
-		"by the name server": {fakemq.Fault{Request: fakemq.Route, Code: 16, Remark: "User:hush-access is not found."}, "Credentials"},
-		"for another reason": {fakemq.Fault{Request: fakemq.Send, Code: 13, Remark: "hush-access sent a bad oracle"}, "code 13; see its log"},
-		"as the topic went":  {fakemq.Fault{Request: fakemq.Send, Code: 17}, "mqadmin updateTopic"},
+		"by RocketMQ 5":      {broker.Fault{Request: broker.Send, Code: 16, Remark: "User:hush-access is not found."}, "Credentials"},
+		"by RocketMQ 4":      {broker.Fault{Request: broker.Send, Code: 1, Remark: aclOfVersion4}, "Credentials"},
+		"by the name server": {broker.Fault{Request: broker.Route, Code: 16, Remark: "User:hush-access is not found."}, "Credentials"},
+		"for another reason": {broker.Fault{Request: broker.Send, Code: 13, Remark: "hush-access sent a bad oracle"}, "code 13; see its log"},
+		"as the topic went":  {broker.Fault{Request: broker.Send, Code: 17}, "mqadmin updateTopic"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			reports := rig.Listen(t)
+			reports := harness.Listen(t)
 			r, _, topic, _ := troubledTraceCluster(t, c.fault)
 			r.Send(t.Context(), r.Producer(), r.Message())
 			err := flushPatiently(r.Tel.Flush)
@@ -342,14 +342,14 @@ func TestTraceTopicRefused(t *testing.T) {
 
 func TestTraceTopicOutlastsAnOutage(t *testing.T) {
 	t.Parallel()
-	for name, fault := range map[string]fakemq.Fault{
-		"busy broker":           {Request: fakemq.Send, Code: 2, Remark: "hush-access is too fast"},
-		"unavailable broker":    {Request: fakemq.Send, Code: 14},
-		"name server not ready": {Request: fakemq.Route, Code: 1, Remark: "not ready for hush-access"},
+	for name, fault := range map[string]broker.Fault{
+		"busy broker":           {Request: broker.Send, Code: 2, Remark: "hush-access is too fast"},
+		"unavailable broker":    {Request: broker.Send, Code: 14},
+		"name server not ready": {Request: broker.Route, Code: 1, Remark: "not ready for hush-access"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			reports := rig.Listen(t)
+			reports := harness.Listen(t)
 			r, traces, topic, mend := troubledTraceCluster(t, fault)
 			r.Send(t.Context(), r.Producer(), r.Message())
 			assert.NotContains(t, reports.Wait(topic, "will keep trying"), "hush")
@@ -363,11 +363,11 @@ func TestTraceTopicOutlastsAnOutage(t *testing.T) {
 
 func TestTraceTopicDeadHoldsUpNothing(t *testing.T) {
 	t.Parallel()
-	for name, request := range map[string]int{"gone": 0, "silent name server": fakemq.Route, "silent broker": fakemq.Send} {
+	for name, request := range map[string]int{"gone": 0, "silent name server": broker.Route, "silent broker": broker.Send} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			reports := rig.Listen(t)
-			traces := mqtest.Embedded(t)
+			reports := harness.Listen(t)
+			traces := cluster.Embedded(t)
 			config := ownTraceTopic(t, traces)
 			topic := config.TraceTopic
 			if request == 0 {
@@ -377,18 +377,18 @@ func TestTraceTopicDeadHoldsUpNothing(t *testing.T) {
 				defer held.Close()
 				config.NamesrvAddrs = []string{held.LocalAddr().String()}
 			} else {
-				traces.Fake.Inject(fakemq.Fault{Request: request, Hang: true})
+				traces.Fake.Inject(broker.Fault{Request: request, Hang: true})
 			}
-			r := rig.New(t, rig.Option, otelmq.WithTraceTopic(config))
+			r := harness.New(t, harness.Option, otelmq.WithTraceTopic(config))
 			p := r.Producer()
 			r.Send(t.Context(), p, r.Message())
 			if request == 0 {
 				reports.Wait(topic, "will keep trying", "check that the name servers and their brokers are up")
 			} else {
-				rig.Until(t, "the lane to be stuck", func() bool { return traces.Fake.Requests(request, topic) > 0 })
+				harness.Until(t, "the lane to be stuck", func() bool { return traces.Fake.Requests(request, topic) > 0 })
 			}
 			r.Send(t.Context(), p, r.Message())
-			rig.Until(t, "the spans", func() bool { return r.Tel.Stats().Exported == 2 })
+			harness.Until(t, "the spans", func() bool { return r.Tel.Stats().Exported == 2 })
 			assert.Equal(t, otelmq.Stats{Ended: 2, Pending: 2}, r.Tel.TraceTopicStats())
 
 			ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
@@ -403,18 +403,18 @@ func TestTraceTopicDeadHoldsUpNothing(t *testing.T) {
 }
 
 // The client's WithTrace ties a process to the first cluster that it is given.
-var builtInTraceCluster = sync.OnceValues(func() (*fakemq.Broker, error) { return fakemq.Start() })
+var builtInTraceCluster = sync.OnceValues(func() (*broker.Broker, error) { return broker.Start() })
 
 func TestTraceTopicWarnsOnceOfWithTrace(t *testing.T) {
 	t.Parallel()
 	broker, err := builtInTraceCluster()
 	require.NoError(t, err)
 	config := &primitive.TraceConfig{NamesrvAddrs: []string{broker.Addr()}}
-	reports := rig.Listen(t)
+	reports := harness.Listen(t)
 	// In turn, because WithTrace's set-up is not safe for concurrent use.
 	var groups []string
-	for _, way := range []rig.Way{rig.Option, rig.Both} {
-		r := rig.New(t, way)
+	for _, way := range []harness.Way{harness.Option, harness.Both} {
+		r := harness.New(t, way)
 		r.Consume(consumer.WithTrace(config))
 		p := r.Producer(producer.WithTrace(config))
 		for range 3 {
@@ -424,7 +424,7 @@ func TestTraceTopicWarnsOnceOfWithTrace(t *testing.T) {
 		groups = append(groups, strconv.Quote(r.Group), strconv.Quote(r.ProducerGroup()))
 	}
 	// One that has WithTrace first is warned without a send that reaches us.
-	r := rig.New(t, rig.Constructor)
+	r := harness.New(t, harness.Constructor)
 	r.Producer(producer.WithTrace(config), r.Tel.ProducerOption())
 	for _, group := range append(groups, strconv.Quote(r.ProducerGroup())) {
 		reports.Wait(group, "also has WithTrace", "otelmq.WithTraceTopic")

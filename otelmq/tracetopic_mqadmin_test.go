@@ -13,22 +13,22 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/mqtest"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
 func TestTraceTopicInMqadmin(t *testing.T) {
 	t.Parallel()
-	cluster := mqtest.New(t)
-	r := rig.On(t, cluster, rig.Option, otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: cluster.NameServers}))
-	constructed := r.With(func(r *rig.Rig) { r.Way, r.Group = rig.Constructor, cluster.Group(t) })
+	cluster := cluster.New(t)
+	r := harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: cluster.NameServers}))
+	constructed := r.With(func(r *harness.Harness) { r.Way, r.Group = harness.Constructor, cluster.Group(t) })
 	deliveries := r.Consume()
 	constructed.Consume(consumer.WithConsumeMessageBatchMaxSize(8))
 	reader := readNative(r, systemTraceTopic)
 	byOption, byConstructor := r.Producer(), constructed.Producer()
 	hostile := r.Producer(producer.WithGroupName("a\x01b\x02c\xff"))
-	transactions := constructed.TransactionProducer(rig.Deciding(primitive.RollbackMessageState, primitive.RollbackMessageState))
+	transactions := constructed.TransactionProducer(harness.Deciding(primitive.RollbackMessageState, primitive.RollbackMessageState))
 
 	// All are recorded together, so a record that mqadmin cannot read fails the others' queries too.
 	ctx := r.Caller()
@@ -44,7 +44,7 @@ func TestTraceTopicInMqadmin(t *testing.T) {
 	}
 	ids := map[string]string{}
 	for range producers {
-		got := rig.Next(t, deliveries)
+		got := harness.Next(t, deliveries)
 		ids[got.GetProperty("name")] = got.MsgId
 	}
 	for _, id := range ids {
@@ -76,7 +76,7 @@ func TestTraceTopicInMqadmin(t *testing.T) {
 		require.NoError(t, os.Remove(path[1]))
 		return output, string(saved)
 	}
-	traceID := rig.IDOf(ctx)[:32]
+	traceID := harness.IDOf(ctx)[:32]
 	t.Run("from a message to its trace", func(t *testing.T) {
 		output, _ := fetch(t, r.Topic, ids["keyed"])
 		assert.Contains(t, output, "traceparent=00-"+traceID)

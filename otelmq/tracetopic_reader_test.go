@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/mqtest"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
@@ -106,10 +106,10 @@ type nativeReader struct {
 	messages []*primitive.MessageExt
 }
 
-func readNative(r *rig.Rig, topic string) *nativeReader {
+func readNative(r *harness.Harness, topic string) *nativeReader {
 	r.Helper()
 	reader := &nativeReader{t: r.TB}
-	r.With(func(r *rig.Rig) { r.Way, r.Topic, r.Group = rig.Untraced, topic, mqtest.Name("reader") }).Push(
+	r.With(func(r *harness.Harness) { r.Way, r.Topic, r.Group = harness.Untraced, topic, cluster.Name("reader") }).Push(
 		func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 			reader.mu.Lock()
 			defer reader.mu.Unlock()
@@ -151,7 +151,7 @@ func (n *nativeReader) query(kind, id string) []nativeRecord {
 // wait flushes until query finds count records, and requires that there are no more.
 func (n *nativeReader) wait(flush func(context.Context) error, kind, id string, count int) (records []nativeRecord) {
 	n.t.Helper()
-	rig.Until(n.t, kind+" records of "+id, func() bool {
+	harness.Until(n.t, kind+" records of "+id, func() bool {
 		require.NoError(n.t, flushPatiently(flush))
 		records = n.query(kind, id)
 		return len(records) >= count
@@ -161,28 +161,28 @@ func (n *nativeReader) wait(flush func(context.Context) error, kind, id string, 
 }
 
 func flushPatiently(flush func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), rig.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), harness.Patience)
 	defer cancel()
 	return flush(ctx)
 }
 
 // A nativeRig writes records to a trace topic of its own, and reads them back.
 type nativeRig struct {
-	*rig.Rig
+	*harness.Harness
 	*nativeReader
 	config primitive.TraceConfig
 }
 
-func ownTraceTopic(t testing.TB, cluster *mqtest.Cluster) primitive.TraceConfig {
+func ownTraceTopic(t testing.TB, cluster *cluster.Cluster) primitive.TraceConfig {
 	t.Helper()
 	return primitive.TraceConfig{NamesrvAddrs: cluster.NameServers, TraceTopic: cluster.Topic(t)}
 }
 
-func newNativeRig(t testing.TB, way rig.Way, opts ...otelmq.Option) *nativeRig {
+func newNativeRig(t testing.TB, way harness.Way, opts ...otelmq.Option) *nativeRig {
 	t.Helper()
-	cluster := mqtest.New(t)
+	cluster := cluster.New(t)
 	config := ownTraceTopic(t, cluster)
-	r := rig.On(t, cluster, way, append(opts, otelmq.WithTraceTopic(config))...)
+	r := harness.On(t, cluster, way, append(opts, otelmq.WithTraceTopic(config))...)
 	return &nativeRig{r, readNative(r, config.TraceTopic), config}
 }
 

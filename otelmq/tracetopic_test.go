@@ -19,13 +19,13 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
-	"github.com/rocketmqotel/rocketmq-otel/internal/mqtest"
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
 func TestTraceTopicFields(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
+	harness.Each(t, func(t *testing.T, way harness.Way) {
 		const handling = 20 * time.Millisecond
 		r := newNativeRig(t, way)
 		r.Push(func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
@@ -33,7 +33,7 @@ func TestTraceTopicFields(t *testing.T) {
 			return consumer.ConsumeSuccess, nil
 		})
 		p, ctx, began := r.Producer(), r.Caller(), time.Now().UnixMilli()
-		traceID := rig.IDOf(ctx)[:32]
+		traceID := harness.IDOf(ctx)[:32]
 		sent := r.Send(ctx, p, r.Message("TAGS", "paid", "KEYS", "order-1 user-2"))
 		returned := time.Now().UnixMilli()
 
@@ -60,11 +60,11 @@ func TestTraceTopicFields(t *testing.T) {
 		bare := r.Send(t.Context(), p, r.Message()).MsgID
 		r.record("Pub", bare).has(t, "tag", "null", "keys", r.Spans("send", 2)[1].Trace())
 		r.record("SubBefore", bare).has(t, "keys", "null")
-	}, rig.Option, rig.Constructor, rig.Both)
+	}, harness.Option, harness.Constructor, harness.Both)
 }
 
 func TestTraceTopicRecordsEverySend(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
+	harness.Each(t, func(t *testing.T, way harness.Way) {
 		r := newNativeRig(t, way)
 		p, deliveries := r.Producer(), r.Consume()
 		sync := func(ctx context.Context, msgs ...*primitive.Message) error {
@@ -98,9 +98,9 @@ func TestTraceTopicRecordsEverySend(t *testing.T) {
 			}
 			require.NoError(t, mode.send(ctx, msgs...), mode.name)
 			for range msgs {
-				got := rig.Next(t, deliveries)
+				got := harness.Next(t, deliveries)
 				pub := r.record("Pub", got.MsgId)
-				pub.has(t, "keys", got.GetKeys()+" "+rig.IDOf(ctx)[:32], "type", mode.kind, "success", "true")
+				pub.has(t, "keys", got.GetKeys()+" "+harness.IDOf(ctx)[:32], "type", mode.kind, "success", "true")
 				if !mode.answered {
 					pub.has(t, "offsetID", "null", "broker", "null")
 				} else if pub.has(t, "broker", r.Cluster.BrokerAddr); mode.name != "delayed" {
@@ -118,7 +118,7 @@ func TestTraceTopicRecordsEverySend(t *testing.T) {
 
 func TestTraceTopicCallsAnUnansweredRequestSent(t *testing.T) {
 	t.Parallel()
-	r := newNativeRig(t, rig.Constructor)
+	r := newNativeRig(t, harness.Constructor)
 	msg := r.Message()
 	_, err := r.Producer().Request(t.Context(), 100*time.Millisecond, msg)
 	require.Error(t, err)
@@ -127,14 +127,14 @@ func TestTraceTopicCallsAnUnansweredRequestSent(t *testing.T) {
 
 func TestTraceTopicCountsRecordsAfterShutdown(t *testing.T) {
 	t.Parallel()
-	r := newNativeRig(t, rig.Option)
+	r := newNativeRig(t, harness.Option)
 	require.NoError(t, r.Tel.Shutdown(t.Context()))
 	r.Send(t.Context(), r.Producer(), r.Message())
 	assert.Equal(t, otelmq.Stats{Ended: 1, Dropped: 1}, r.Tel.TraceTopicStats())
 }
 
 func TestTraceTopicRecordsRequestsAndReplies(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
+	harness.Each(t, func(t *testing.T, way harness.Way) {
 		r := newNativeRig(t, way)
 		p, replier := r.Producer(), r.Producer()
 		replies := make(chan string, 16)
@@ -142,7 +142,7 @@ func TestTraceTopicRecordsRequestsAndReplies(t *testing.T) {
 			reply, err := consumer.CreateReplyMessage(msgs[0], nil)
 			if assert.NoError(t, err) {
 				reply.Body = []byte("reply")
-				rig.Until(t, "the broker to know the requester", func() bool {
+				harness.Until(t, "the broker to know the requester", func() bool {
 					reply.RemoveProperty("UNIQ_KEY")
 					_, err = replier.SendSync(ctx, reply)
 					return err == nil
@@ -152,13 +152,13 @@ func TestTraceTopicRecordsRequestsAndReplies(t *testing.T) {
 			return consumer.ConsumeSuccess, nil
 		})
 		requests := []*primitive.Message{r.Message()}
-		require.NoError(t, p.RequestAsync(r.Caller(), rig.Patience, func(context.Context, *primitive.Message, error) {}, requests[0]))
-		ids := []string{rig.Next(t, replies)}
+		require.NoError(t, p.RequestAsync(r.Caller(), harness.Patience, func(context.Context, *primitive.Message, error) {}, requests[0]))
+		ids := []string{harness.Next(t, replies)}
 		if way.Constructs() {
 			requests = append(requests, r.Message())
-			_, err := p.Request(r.Caller(), rig.Patience, requests[1])
+			_, err := p.Request(r.Caller(), harness.Patience, requests[1])
 			require.NoError(t, err)
-			ids = append(ids, rig.Next(t, replies))
+			ids = append(ids, harness.Next(t, replies))
 		}
 		for i, request := range requests {
 			pub, reply := r.record("Pub", request.GetProperty("UNIQ_KEY")), r.record("Pub", ids[i])
@@ -170,17 +170,17 @@ func TestTraceTopicRecordsRequestsAndReplies(t *testing.T) {
 }
 
 func TestTraceTopicRecordsTransactions(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
+	harness.Each(t, func(t *testing.T, way harness.Way) {
 		r := newNativeRig(t, way)
 		for state, name := range map[primitive.LocalTransactionState]string{
-			primitive.CommitMessageState: "COMMIT_MESSAGE", primitive.RollbackMessageState: "ROLLBACK_MESSAGE", rig.Undecided: "UNKNOW",
+			primitive.CommitMessageState: "COMMIT_MESSAGE", primitive.RollbackMessageState: "ROLLBACK_MESSAGE", harness.Undecided: "UNKNOW",
 		} {
-			group, ctx := mqtest.Name("transactions"), r.Caller()
-			p := r.TransactionProducer(rig.Deciding(state, primitive.CommitMessageState), producer.WithGroupName(group))
+			group, ctx := cluster.Name("transactions"), r.Caller()
+			p := r.TransactionProducer(harness.Deciding(state, primitive.CommitMessageState), producer.WithGroupName(group))
 			sent, err := p.SendMessageInTransaction(ctx, r.Message("TAGS", "paid", "KEYS", "order-1"))
 			require.NoError(t, err)
 			common := []string{
-				"group", group, "topic", r.Topic, "tag", "paid", "keys", "order-1 " + rig.IDOf(ctx)[:32], "broker", r.Cluster.BrokerAddr,
+				"group", group, "topic", r.Topic, "tag", "paid", "keys", "order-1 " + harness.IDOf(ctx)[:32], "broker", r.Cluster.BrokerAddr,
 			}
 			r.record("Pub", sent.MsgID).has(t, append(common, "type", "1", "success", "true")...)
 			if !way.Constructs() {
@@ -189,7 +189,7 @@ func TestTraceTopicRecordsTransactions(t *testing.T) {
 			}
 			// A broker may check back more than once, even on what has been decided.
 			first := func(fromCheck string) (end nativeRecord) {
-				rig.Until(t, "an EndTransaction", func() bool {
+				harness.Until(t, "an EndTransaction", func() bool {
 					require.NoError(t, flushPatiently(r.Tel.Flush))
 					ends := r.query("EndTransaction", sent.MsgID)
 					if i := slices.IndexFunc(ends, func(e nativeRecord) bool { return e["fromCheck"] == fromCheck }); i >= 0 {
@@ -201,7 +201,7 @@ func TestTraceTopicRecordsTransactions(t *testing.T) {
 			}
 			common = append(common, "type", "2", "transaction", sent.MsgID)
 			first("false").has(t, append(common, "state", name)...)
-			if state == rig.Undecided {
+			if state == harness.Undecided {
 				first("true").has(t, append(common, "state", "COMMIT_MESSAGE")...)
 			}
 		}
@@ -210,36 +210,36 @@ func TestTraceTopicRecordsTransactions(t *testing.T) {
 
 func TestTraceTopicRecordsEveryConsume(t *testing.T) {
 	t.Parallel()
-	accept := rig.Returning(consumer.ConsumeSuccess)
-	for name, consume := range map[string]func(*rig.Rig){
-		"batch":     func(r *rig.Rig) { r.Push(accept, consumer.WithConsumeMessageBatchMaxSize(8)) },
-		"orderly":   func(r *rig.Rig) { r.Push(accept, consumer.WithConsumerOrder(true)) },
-		"broadcast": func(r *rig.Rig) { r.Push(accept, consumer.WithConsumerModel(consumer.BroadCasting)) },
-		"poll": func(r *rig.Rig) {
+	accept := harness.Returning(consumer.ConsumeSuccess)
+	for name, consume := range map[string]func(*harness.Harness){
+		"batch":     func(r *harness.Harness) { r.Push(accept, consumer.WithConsumeMessageBatchMaxSize(8)) },
+		"orderly":   func(r *harness.Harness) { r.Push(accept, consumer.WithConsumerOrder(true)) },
+		"broadcast": func(r *harness.Harness) { r.Push(accept, consumer.WithConsumerModel(consumer.BroadCasting)) },
+		"poll": func(r *harness.Harness) {
 			c := r.Pull()
 			for got := 0; got < 2; {
-				request, err := c.Poll(r.Context(), rig.Patience)
+				request, err := c.Poll(r.Context(), harness.Patience)
 				require.NoError(r, err)
 				assert.EqualValues(r, 2+got, r.Tel.TraceTopicStats().Ended, "a Sub waits for its ACK")
 				c.ACK(r.Caller(), request, consumer.ConsumeSuccess)
 				got += len(request.GetMsgList())
 			}
 		},
-		"pull": func(r *rig.Rig) {
+		"pull": func(r *harness.Harness) {
 			c := r.Pull()
-			rig.Until(r, "a pull that brings messages", func() bool {
+			harness.Until(r, "a pull that brings messages", func() bool {
 				result, err := c.Pull(r.Caller(), 8)
 				return err == nil && len(result.GetMessageExts()) > 0
 			})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			rig.Each(t, func(t *testing.T, way rig.Way) {
+			harness.Each(t, func(t *testing.T, way harness.Way) {
 				r := newNativeRig(t, way)
 				p := r.Producer()
 				ids := []string{r.Send(r.Caller(), p, r.Message()).MsgID, r.Send(r.Caller(), p, r.Message()).MsgID}
 				traces := []string{r.record("Pub", ids[0]).traceID(), r.record("Pub", ids[1]).traceID()}
-				consume(r.Rig)
+				consume(r.Harness)
 				for i, id := range ids {
 					after := r.record("SubAfter", id)
 					after.has(t, "group", r.Group, "success", "true", "code", "0")
@@ -253,9 +253,9 @@ func TestTraceTopicRecordsEveryConsume(t *testing.T) {
 
 func TestTraceTopicRecordsPullFrom(t *testing.T) {
 	t.Parallel()
-	r := newNativeRig(t, rig.Constructor)
+	r := newNativeRig(t, harness.Constructor)
 	sent, c := r.Send(t.Context(), r.Producer(), r.Message()), r.Pull()
-	rig.Until(t, "a pull that brings the message", func() bool {
+	harness.Until(t, "a pull that brings the message", func() bool {
 		result, err := c.PullFrom(t.Context(), sent.MessageQueue, sent.QueueOffset, 1)
 		return err == nil && len(result.GetMessageExts()) > 0
 	})
@@ -263,7 +263,7 @@ func TestTraceTopicRecordsPullFrom(t *testing.T) {
 }
 
 func TestTraceTopicRecordsEachAttempt(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
+	harness.Each(t, func(t *testing.T, way harness.Way) {
 		r := newNativeRig(t, way)
 		r.Push(func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 			switch msgs[0].ReconsumeTimes {
@@ -285,7 +285,7 @@ func TestTraceTopicRecordsEachAttempt(t *testing.T) {
 }
 
 func TestTraceTopicLeavesOutTheNamespace(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
+	harness.Each(t, func(t *testing.T, way harness.Way) {
 		r := newNativeRig(t, way)
 		r.Cluster.CreateTopic(t, "shop%"+r.Topic, 1)
 		r.Consume(consumer.WithNamespace("shop"))
@@ -297,11 +297,11 @@ func TestTraceTopicLeavesOutTheNamespace(t *testing.T) {
 
 func TestTraceTopicFollowsTheHooksOptions(t *testing.T) {
 	t.Parallel()
-	r := newNativeRig(t, rig.Option, otelmq.WithHooks(hooks.WithoutKeys(), hooks.WithLinksOnly(),
+	r := newNativeRig(t, harness.Option, otelmq.WithHooks(hooks.WithoutKeys(), hooks.WithLinksOnly(),
 		hooks.WithFilter(func(m *primitive.Message) bool { return m.GetTags() != "noise" })))
 	p, deliveries := r.Producer(), r.Consume()
 	r.Send(t.Context(), p, r.Message("TAGS", "noise"))
-	rig.Next(t, deliveries)
+	harness.Next(t, deliveries)
 	id := r.Send(t.Context(), p, r.Message("KEYS", "ann@example.com")).MsgID
 
 	r.record("Pub", id).has(t, "keys", r.Span("send").Trace())
@@ -311,7 +311,7 @@ func TestTraceTopicFollowsTheHooksOptions(t *testing.T) {
 }
 
 func TestTraceTopicIgnoresSampling(t *testing.T) {
-	rig.Each(t, func(t *testing.T, way rig.Way) {
+	harness.Each(t, func(t *testing.T, way harness.Way) {
 		r := newNativeRig(t, way, otelmq.WithSampler(sdktrace.NeverSample()))
 		r.Consume()
 		sent := r.Send(t.Context(), r.Producer(), r.Message("TAGS", "paid"))
@@ -324,20 +324,20 @@ func TestTraceTopicIgnoresSampling(t *testing.T) {
 
 func TestTraceTopicWithOTLPOff(t *testing.T) {
 	t.Setenv("OTEL_TRACES_EXPORTER", "none")
-	r := newNativeRig(t, rig.Option)
+	r := newNativeRig(t, harness.Option)
 	r.Consume()
 	id := r.Send(t.Context(), r.Producer(), r.Message("TAGS", "paid")).MsgID
 	r.record("Pub", id).has(t, "tag", "paid")
 	r.record("SubAfter", id).has(t, "group", r.Group)
-	assert.Empty(t, r.Sink.Requests())
+	assert.Empty(t, r.Collector.Requests())
 	assert.Zero(t, r.Tel.Stats())
 }
 
 func TestTraceTopicThroughASpanProcessor(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, rig.Untraced)
+	r := harness.New(t, harness.Untraced)
 	config := ownTraceTopic(t, r.Cluster)
-	processor, err := otelmq.NewSpanProcessor(t.Context(), otelmq.WithEndpoint(r.Sink.GRPCURL()), otelmq.WithTraceTopic(config))
+	processor, err := otelmq.NewSpanProcessor(t.Context(), otelmq.WithEndpoint(r.Collector.GRPCURL()), otelmq.WithTraceTopic(config))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = processor.Shutdown(t.Context()) })
 	sampler := new(firstSpanSampler)
@@ -369,8 +369,8 @@ func (s *firstSpanSampler) ShouldSample(sdktrace.SamplingParameters) sdktrace.Sa
 
 func TestTraceTopicDoesNotRecordItsOwnReaders(t *testing.T) {
 	t.Parallel()
-	r := newNativeRig(t, rig.Option)
-	reader := r.With(func(other *rig.Rig) { other.Topic = r.config.TraceTopic })
+	r := newNativeRig(t, harness.Option)
+	reader := r.With(func(other *harness.Harness) { other.Topic = r.config.TraceTopic })
 	reader.Consume()
 	r.record("Pub", r.Send(t.Context(), r.Producer(), r.Message()).MsgID)
 	reader.Span("process")
@@ -379,14 +379,14 @@ func TestTraceTopicDoesNotRecordItsOwnReaders(t *testing.T) {
 
 func TestTraceTopicBatchesByBytes(t *testing.T) {
 	t.Parallel()
-	r := newNativeRig(t, rig.Constructor)
+	r := newNativeRig(t, harness.Constructor)
 	msgs := make([]*primitive.Message, 400)
 	for i := range msgs {
 		msgs[i] = r.Message("UNIQ_KEY", fmt.Sprint("id", i), "KEYS", fmt.Sprintf("shared %0100d", i))
 	}
 	r.Send(t.Context(), r.Producer(), msgs...)
 	require.NoError(t, flushPatiently(r.Tel.Flush))
-	rig.Until(t, "every record", func() bool { return len(r.byKey("shared")) >= len(msgs) })
+	harness.Until(t, "every record", func() bool { return len(r.byKey("shared")) >= len(msgs) })
 
 	assert.Len(t, r.byKey("shared"), len(msgs), "a key is indexed once in a trace message")
 	assert.Greater(t, len(r.stored()), 1, "these keys do not fit in one message's properties")
@@ -419,14 +419,14 @@ func thirtyKilobytesOfKeys() string {
 func TestTraceTopicDecodesWhateverAMessageHolds(t *testing.T) {
 	t.Parallel()
 	random := rand.New(rand.NewPCG(1, 2))
-	r := newNativeRig(t, rig.Constructor)
+	r := newNativeRig(t, harness.Constructor)
 	deliveries := r.Consume()
 	var ids []string
 	for range 6 {
 		group := producer.WithGroupName("g" + hostileText(random))
-		p, transactions := r.Producer(group), r.TransactionProducer(rig.Deciding(primitive.RollbackMessageState, primitive.RollbackMessageState), group)
+		p, transactions := r.Producer(group), r.TransactionProducer(harness.Deciding(primitive.RollbackMessageState, primitive.RollbackMessageState), group)
 		for i := range 25 {
-			id := mqtest.Name("id")
+			id := cluster.Name("id")
 			ids = append(ids, id)
 			msg := r.Message("UNIQ_KEY", id, "TAGS", hostileText(random), "KEYS", hostileText(random))
 			// A broker may refuse any of these, which is recorded too.
@@ -443,10 +443,10 @@ func TestTraceTopicDecodesWhateverAMessageHolds(t *testing.T) {
 		}
 	}
 	r.record("SubAfter", r.Send(t.Context(), r.Producer(), r.Message()).MsgID)
-	rig.Until(t, "hostile messages to reach the consumer", func() bool { return len(deliveries) > len(ids)/4 })
+	harness.Until(t, "hostile messages to reach the consumer", func() bool { return len(deliveries) > len(ids)/4 })
 
 	pubs := map[string]int{}
-	rig.Until(t, "every Pub", func() bool {
+	harness.Until(t, "every Pub", func() bool {
 		clear(pubs)
 		for _, msg := range r.stored() {
 			records, err := decodeNative(string(msg.Body))

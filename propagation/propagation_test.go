@@ -13,7 +13,7 @@ import (
 	"go.opentelemetry.io/otel/baggage"
 	otelpropagation "go.opentelemetry.io/otel/propagation"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/rig"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/propagation"
 )
 
@@ -39,7 +39,7 @@ func TestTheStoredFormat(t *testing.T) {
 	msg := new(primitive.Message)
 	msg.UnmarshalProperties([]byte("traceparent\x01" + traceparent + "\x02tracestate\x01v=1\x02baggage\x01k=a%20b\x02"))
 	ctx := propagation.Extract(t.Context(), msg)
-	assert.Equal(t, id, rig.IDOf(ctx))
+	assert.Equal(t, id, harness.IDOf(ctx))
 	assert.Equal(t, "a b", baggage.FromContext(ctx).Member("k").Value())
 
 	again := new(primitive.Message)
@@ -79,7 +79,7 @@ func TestTheGlobalPropagatorIsUsed(t *testing.T) {
 	msg := new(primitive.Message)
 	propagation.Inject(ctx, msg)
 	assert.Equal(t, map[string]string{"b3": id + "-1"}, msg.GetProperties())
-	assert.Equal(t, id, rig.IDOf(propagation.Extract(t.Context(), msg)))
+	assert.Equal(t, id, harness.IDOf(propagation.Extract(t.Context(), msg)))
 }
 
 func TestCarrierWritesNothingHarmful(t *testing.T) {
@@ -109,6 +109,6 @@ func FuzzExtract(f *testing.F) {
 		require.Equal(t, sent.GetProperties(), received.GetProperties())
 		require.Subset(t, []string{"TAGS", "traceparent", "tracestate", "baggage"}, propagation.Carrier{Message: received}.Keys())
 		require.Equal(t, "mine", received.GetTags())
-		require.Equal(t, rig.IDOf(ctx), rig.IDOf(propagation.Extract(t.Context(), received)))
+		require.Equal(t, harness.IDOf(ctx), harness.IDOf(propagation.Extract(t.Context(), received)))
 	})
 }

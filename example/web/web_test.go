@@ -17,7 +17,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
-	"github.com/rocketmqotel/rocketmq-otel/internal/fakemq"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/broker"
 )
 
 func check(err error) {
@@ -28,7 +28,7 @@ func check(err error) {
 
 func Example() {
 	rlog.SetLogLevel("fatal")
-	broker, err := fakemq.Start()
+	broker, err := broker.Start()
 	check(err)
 	defer broker.Close()
 

@@ -12,7 +12,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/settings"
+	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
 )
 
 // Kind is the kind of record.
@@ -28,7 +28,7 @@ const (
 // An Event is one finished operation on one message.
 type Event struct {
 	Kind       Kind
-	Client     *settings.Client
+	Client     *clientcompat.Client
 	Span       trace.SpanContext
 	Start      time.Time
 	Took       time.Duration

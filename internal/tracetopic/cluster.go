@@ -14,7 +14,7 @@ import (
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
 	"github.com/rocketmqotel/rocketmq-otel/internal/carry"
-	"github.com/rocketmqotel/rocketmq-otel/internal/settings"
+	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
 )
 
 const (
@@ -41,7 +41,7 @@ func NewCluster(config primitive.TraceConfig) (*Cluster, error) {
 	topic := strings.TrimSpace(config.TraceTopic)
 	c := &Cluster{
 		topic: cmp.Or(topic, defaultTopic), cloud: config.Access == primitive.Cloud,
-		addresses: settings.Addresses(config.NamesrvAddrs), resolver: config.Resolver, credentials: config.Credentials,
+		addresses: clientcompat.Addresses(config.NamesrvAddrs), resolver: config.Resolver, credentials: config.Credentials,
 	}
 	if strings.Trim(topic, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%|_-") != "" {
 		return nil, fmt.Errorf("TraceTopic %q may hold only letters, digits and %%|_-", topic)
@@ -53,7 +53,7 @@ func NewCluster(config primitive.TraceConfig) (*Cluster, error) {
 		if c.resolver == nil {
 			return nil, errors.New("the config has neither NamesrvAddrs nor a Resolver")
 		}
-		c.addresses = settings.Addresses(c.resolver.Resolve())
+		c.addresses = clientcompat.Addresses(c.resolver.Resolve())
 		return c, nil
 	}
 	urls := make([]string, len(c.addresses))

@@ -17,7 +17,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
-	"github.com/rocketmqotel/rocketmq-otel/internal/settings"
+	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
 )
 
 // The client logs every failed call, so a broken cluster is asked only this often.
@@ -29,7 +29,7 @@ const systemBusy, unavailable, noPermission, noTopic = 2, 14, 16, 17
 type sink struct {
 	*Cluster
 	producer    rocketmq.Producer
-	nameServers settings.NameServers
+	nameServers clientcompat.NameServers
 
 	missing map[string]time.Time // when each topic was found not to be there
 	// By suffix, the parts of a batch that a retry of the rest must not repeat.
@@ -39,12 +39,12 @@ type sink struct {
 // connect waits for the first batch, so that a resolver that is down fails no start.
 func (s *sink) connect() error {
 	name := "rocketmq-otel-trace-" + rand.Text()
-	var options settings.Options
+	var options clientcompat.Options
 	p, err := rocketmq.NewProducer(
 		producer.WithNsResolver(s.resolver), producer.WithCredentials(s.credentials),
 		producer.WithGroupName(name), producer.WithInstanceName(name), producer.WithRetry(1),
 		producer.WithCompressMsgBodyOverHowmuch(math.MaxInt), // it would cost more than all the rest
-		settings.Option(producer.WithInterceptor(), func(o settings.Options) { options = o }),
+		clientcompat.Option(producer.WithInterceptor(), func(o clientcompat.Options) { options = o }),
 	)
 	if err != nil {
 		return err

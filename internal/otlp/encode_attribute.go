@@ -1,0 +1,95 @@
+package otlp
+
+import (
+	"math"
+	"unicode/utf8"
+
+	"go.opentelemetry.io/otel/attribute"
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// Field numbers of opentelemetry/proto/common/v1/common.proto.
+const (
+	pairKey, pairValue = 1, 2
+	listValues         = 1
+
+	anyString, anyBool, anyInt, anyDouble, anyArray, anyMap, anyBytes = 1, 2, 3, 4, 5, 6, 7
+)
+
+func appendAttributes(b []byte, field byte, attrs []attribute.KeyValue) []byte {
+	for i := range attrs {
+		kv := &attrs[i]
+		if short, ok := appendShortString(b, field, kv); ok {
+			b = short
+			continue
+		}
+		var start int
+		b, start = open(b, field, 1)
+		b = appendText(b, pairKey, string(kv.Key))
+		b = appendValue(b, pairValue, kv.Value)
+		b = finish(b, start, 1)
+	}
+	return b
+}
+
+// appendShortString writes the usual attribute in one pass. All its tags and
+// lengths are ASCII bytes, so one check covers both key and value.
+func appendShortString(b []byte, field byte, kv *attribute.KeyValue) ([]byte, bool) {
+	const nested = byte(protowire.BytesType)
+	key, value := string(kv.Key), kv.Value.AsString()
+	size := len(key) + len(value) + 6
+	if size >= utf8.RuneSelf || kv.Value.Type() != attribute.STRING {
+		return nil, false
+	}
+	start := len(b)
+	b = append(b, field<<3|nested, byte(size), pairKey<<3|nested, byte(len(key)))
+	b = append(b, key...)
+	b = append(b, pairValue<<3|nested, byte(len(value)+2), anyString<<3|nested, byte(len(value)))
+	b = append(b, value...)
+	return b, utf8.Valid(b[start:])
+}
+
+func appendValue(b []byte, field byte, v attribute.Value) []byte {
+	b, start := open(b, field, 1)
+	switch v.Type() {
+	case attribute.STRING:
+		// The specification keeps a string that is not UTF-8 as bytes.
+		if s := v.AsString(); utf8.ValidString(s) {
+			b = appendString(b, anyString, s)
+		} else {
+			b = appendString(b, anyBytes, s)
+		}
+	case attribute.BOOL:
+		b = appendVarint(b, anyBool, protowire.EncodeBool(v.AsBool()))
+	case attribute.INT64:
+		b = appendVarint(b, anyInt, uint64(v.AsInt64()))
+	case attribute.FLOAT64:
+		b = appendFixed64(b, anyDouble, math.Float64bits(v.AsFloat64()))
+	case attribute.BYTESLICE:
+		b = appendBytes(b, anyBytes, v.AsByteSlice())
+	case attribute.STRINGSLICE:
+		b = appendArray(b, v.AsStringSlice(), attribute.StringValue)
+	case attribute.BOOLSLICE:
+		b = appendArray(b, v.AsBoolSlice(), attribute.BoolValue)
+	case attribute.INT64SLICE:
+		b = appendArray(b, v.AsInt64Slice(), attribute.Int64Value)
+	case attribute.FLOAT64SLICE:
+		b = appendArray(b, v.AsFloat64Slice(), attribute.Float64Value)
+	case attribute.SLICE:
+		b = appendArray(b, v.AsSlice(), func(v attribute.Value) attribute.Value { return v })
+	case attribute.MAP:
+		var list int
+		b, list = open(b, anyMap, 1)
+		b = finish(appendAttributes(b, listValues, v.AsMap()), list, 1)
+	case attribute.EMPTY:
+	}
+	return finish(b, start, 1)
+}
+
+func appendArray[T any](b []byte, items []T, value func(T) attribute.Value) []byte {
+	b, start := open(b, anyArray, 1)
+	for _, item := range items {
+		b = appendValue(b, listValues, value(item))
+	}
+	return finish(b, start, 1)
+}

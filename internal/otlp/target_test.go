@@ -1,0 +1,85 @@
+package otlp_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rocketmqotel/rocketmq-otel/internal/otlp"
+)
+
+// These tests dial nothing, so they can name the default endpoint and other hosts.
+
+func TestResolve(t *testing.T) {
+	for _, row := range []struct {
+		endpoint  string // of the option
+		protocol  otlp.Protocol
+		variables string
+		traces    string
+		metrics   string // if it is more than the path that differs
+	}{
+		{traces: "gRPC http://localhost:4317"},
+		{protocol: otlp.HTTP, traces: "HTTP http://localhost:4318/v1/traces"},
+		{variables: "PROTOCOL=http/protobuf", traces: "HTTP http://localhost:4318/v1/traces"},
+		{variables: "INSECURE=false", traces: "gRPC https://localhost:4317"},
+		{variables: "ENDPOINT=4317", traces: "gRPC http://localhost:4317"},
+
+		{endpoint: "http://jaeger:4317/", traces: "gRPC http://jaeger:4317"},
+		{endpoint: "http://jaeger:4317/v1/traces", traces: "gRPC http://jaeger:4317"},
+		{endpoint: "http://jaeger:4318", traces: "HTTP http://jaeger:4318/v1/traces"},
+		{endpoint: "http://jaeger:4318/v1/traces/", traces: "HTTP http://jaeger:4318/v1/traces"},
+		{endpoint: "http://jaeger:4318", variables: "PROTOCOL=grpc", traces: "gRPC http://jaeger:4318"},
+		{endpoint: "http://jaeger", traces: "gRPC http://jaeger:80"},
+		{endpoint: "https://Vendor.example", traces: "gRPC https://vendor.example:443"},
+		{endpoint: "https://vendor.example/otlp", traces: "HTTP https://vendor.example/otlp/v1/traces"},
+		{endpoint: "https://vendor.example/a%2Fb", traces: "HTTP https://vendor.example/a%2Fb/v1/traces"},
+		{endpoint: "unix:///run/otlp.sock", protocol: otlp.HTTP, traces: "gRPC unix:///run/otlp.sock"},
+
+		{endpoint: "jaeger", traces: "gRPC https://jaeger:4317"},
+		{endpoint: "jaeger:4317", variables: "INSECURE=true", traces: "gRPC http://jaeger:4317"},
+		{endpoint: "https://jaeger:4317", variables: "INSECURE=true", traces: "gRPC https://jaeger:4317"},
+		{endpoint: "localhost:4318", traces: "HTTP http://localhost:4318/v1/traces"},
+		{endpoint: "[::1]", traces: "gRPC http://[::1]:4317"},
+		{endpoint: "localhost", variables: "CERTIFICATE=ca.pem", traces: "gRPC https://localhost:4317"},
+
+		{variables: "TRACES_ENDPOINT=http://a/spans", traces: "HTTP http://a/spans", metrics: "gRPC http://localhost:4317"},
+		{variables: "ENDPOINT=http://a:4318 TRACES_ENDPOINT=http://b:4318", traces: "HTTP http://b:4318", metrics: "HTTP http://a:4318/v1/metrics"},
+		{endpoint: "http://a:4317", protocol: otlp.GRPC, variables: "TRACES_ENDPOINT=http://b METRICS_ENDPOINT=http://c/m",
+			traces: "gRPC http://a:4317", metrics: "HTTP http://c/m"},
+	} {
+		t.Run(row.endpoint+" "+row.variables, func(t *testing.T) {
+			for v := range strings.FieldsSeq(row.variables) {
+				name, value, _ := strings.Cut(v, "=")
+				t.Setenv("OTEL_EXPORTER_OTLP_"+name, value)
+			}
+			resolve := func(signal otlp.Signal) string {
+				endpoint, _ := otlp.ParseEndpoint(row.endpoint) // nil if there is none
+				target := otlp.Resolve(signal, row.protocol, endpoint)
+				return fmt.Sprint(target.Protocol, " ", &target.URL)
+			}
+			if row.metrics == "" {
+				row.metrics = strings.Replace(row.traces, "/v1/traces", "/v1/metrics", 1)
+			}
+			assert.Equal(t, row.traces, resolve(otlp.Traces))
+			assert.Equal(t, row.metrics, resolve(otlp.Metrics))
+		})
+	}
+}
+
+func TestBadEndpoints(t *testing.T) {
+	for words, endpoints := range map[string][]string{
+		"is no endpoint": {"", "4317", ":4317", "http://", "http://a:", "a:0", "a:65536", "a:port/SECRET", "http:/a:4317",
+			`"http://a:4317"`, "a:4317,b:4317", "a b", "dns:///a:4317"},
+		"must start with http://":    {"grpc://a:4317", "tcp://a/SECRET"},
+		"OTEL_EXPORTER_OTLP_HEADERS": {"https://me:SECRET@a", "https://a/v1/traces?key=SECRET"},
+	} {
+		for _, endpoint := range endpoints {
+			_, err := otlp.ParseEndpoint(endpoint)
+			require.ErrorContains(t, err, words, endpoint)
+			assert.NotContains(t, err.Error(), "SECRET")
+		}
+	}
+}

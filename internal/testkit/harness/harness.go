@@ -1,0 +1,244 @@
+// Package harness is what the library's tests stand on: a cluster, a collector, a
+// telemetry handle, and real clients that are traced in a chosen way.
+package harness
+
+import (
+	"context"
+	"testing"
+
+	"github.com/apache/rocketmq-client-go/v2"
+	"github.com/apache/rocketmq-client-go/v2/consumer"
+	"github.com/apache/rocketmq-client-go/v2/primitive"
+	"github.com/apache/rocketmq-client-go/v2/producer"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
+	"github.com/rocketmqotel/rocketmq-otel/otelmq"
+)
+
+// A Way is how a client is traced.
+type Way string
+
+// The ways.
+const (
+	Untraced    Way = "untraced"
+	Option      Way = "option"
+	Constructor Way = "constructor"
+	Both        Way = "both"
+)
+
+func (w Way) hasOption() bool { return w == Option || w == Both }
+
+// Constructs reports whether the hooks' constructors make the clients.
+func (w Way) Constructs() bool { return w == Constructor || w == Both }
+
+// Each runs test in parallel for each of ways, or for option and constructor.
+func Each(t *testing.T, test func(*testing.T, Way), ways ...Way) {
+	t.Parallel()
+	if len(ways) == 0 {
+		ways = []Way{Option, Constructor}
+	}
+	for _, way := range ways {
+		t.Run(string(way), func(t *testing.T) {
+			t.Parallel()
+			test(t, way)
+		})
+	}
+}
+
+// A Harness has a topic and a consumer group of its own. The test's end stops all
+// that it started.
+type Harness struct {
+	testing.TB
+	Cluster      *cluster.Cluster
+	Collector    *collector.Collector
+	Tel          *otelmq.Telemetry
+	Way          Way
+	Topic, Group string
+}
+
+// New returns a harness on the real cluster if there is one, or else an embedded one.
+func New(t testing.TB, way Way, opts ...otelmq.Option) *Harness {
+	return On(t, cluster.New(t), way, opts...)
+}
+
+// On returns a harness on cluster.
+func On(t testing.TB, cluster *cluster.Cluster, way Way, opts ...otelmq.Option) *Harness {
+	t.Helper()
+	r := &Harness{TB: t, Cluster: cluster, Collector: Collector(t), Way: way, Topic: cluster.Topic(t), Group: cluster.Group(t)}
+	r.Tel = Start(t, append([]otelmq.Option{otelmq.WithEndpoint(r.Collector.GRPCURL())}, opts...)...)
+	return r
+}
+
+// Collector starts a collector.
+func Collector(t testing.TB) *collector.Collector {
+	t.Helper()
+	sink, err := collector.Start()
+	require.NoError(t, err)
+	t.Cleanup(sink.Close)
+	return sink
+}
+
+// Start starts a handle. Give it an endpoint, or it will use the default one.
+func Start(t testing.TB, opts ...otelmq.Option) *otelmq.Telemetry {
+	t.Helper()
+	tel, err := otelmq.Start(t.Context(), opts...)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = tel.Shutdown(t.Context()) }) // cancelled by then, so nothing waits
+	return tel
+}
+
+type client interface {
+	Start() error
+	Shutdown() error
+}
+
+// Run starts a client that was just constructed, and stops it with the test.
+func Run(t testing.TB, c client, err error) {
+	t.Helper()
+	require.NoError(t, err)
+	require.NoError(t, c.Start())
+	t.Cleanup(func() { _ = c.Shutdown() })
+}
+
+// ProducerOptions returns the options of a producer that shares nothing. Ours
+// comes first, so that every test shows that it sees the later ones.
+func (r *Harness) ProducerOptions(more ...producer.Option) (opts []producer.Option) {
+	if r.Way.hasOption() {
+		opts = append(opts, r.Tel.ProducerOption())
+	}
+	return append(append(opts, producer.WithNameServer(r.Cluster.NameServers),
+		producer.WithGroupName(r.ProducerGroup()), producer.WithInstanceName(cluster.Name("producer"))), more...)
+}
+
+// ProducerGroup returns the group of the harness's producers.
+func (r *Harness) ProducerGroup() string { return "p" + r.Group }
+
+// ConsumerOptions is ProducerOptions for a consumer.
+func (r *Harness) ConsumerOptions(more ...consumer.Option) (opts []consumer.Option) {
+	if r.Way.hasOption() {
+		opts = append(opts, r.Tel.ConsumerOption())
+	}
+	return append(append(opts, consumer.WithNameServer(r.Cluster.NameServers), consumer.WithGroupName(r.Group),
+		consumer.WithInstance(cluster.Name("consumer")), consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset)), more...)
+}
+
+func pick[F any](r *Harness, plain, traced F) F {
+	if r.Way.Constructs() {
+		return traced
+	}
+	return plain
+}
+
+// Producer starts a producer.
+func (r *Harness) Producer(opts ...producer.Option) rocketmq.Producer {
+	r.Helper()
+	p, err := pick(r, rocketmq.NewProducer, r.Tel.NewProducer)(r.ProducerOptions(opts...)...)
+	Run(r, p, err)
+	return p
+}
+
+// A Listener is a transaction listener made of two functions.
+type Listener struct {
+	Execute func(*primitive.Message) primitive.LocalTransactionState
+	Check   func(*primitive.MessageExt) primitive.LocalTransactionState
+}
+
+// ExecuteLocalTransaction calls Execute.
+func (l Listener) ExecuteLocalTransaction(m *primitive.Message) primitive.LocalTransactionState {
+	return l.Execute(m)
+}
+
+// CheckLocalTransaction calls Check.
+func (l Listener) CheckLocalTransaction(m *primitive.MessageExt) primitive.LocalTransactionState {
+	return l.Check(m)
+}
+
+// Undecided is the state that the client's versions spell differently.
+const Undecided = primitive.RollbackMessageState + 1
+
+// Deciding returns a listener that always gives these answers.
+func Deciding(execute, check primitive.LocalTransactionState) Listener {
+	return Listener{
+		func(*primitive.Message) primitive.LocalTransactionState { return execute },
+		func(*primitive.MessageExt) primitive.LocalTransactionState { return check },
+	}
+}
+
+// TransactionProducer starts a transaction producer.
+func (r *Harness) TransactionProducer(l Listener, opts ...producer.Option) rocketmq.TransactionProducer {
+	r.Helper()
+	p, err := pick(r, rocketmq.NewTransactionProducer, r.Tel.NewTransactionProducer)(l, r.ProducerOptions(opts...)...)
+	Run(r, p, err)
+	return p
+}
+
+// A Handler is a push consumer's function.
+type Handler = func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error)
+
+// Returning returns a handler that always gives result.
+func Returning(result consumer.ConsumeResult) Handler {
+	return func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) { return result, nil }
+}
+
+// Push starts a push consumer of the harness's topic.
+func (r *Harness) Push(handler Handler, opts ...consumer.Option) rocketmq.PushConsumer {
+	r.Helper()
+	c, err := pick(r, rocketmq.NewPushConsumer, r.Tel.NewPushConsumer)(r.ConsumerOptions(opts...)...)
+	require.NoError(r, err)
+	Run(r, c, c.Subscribe(r.Topic, consumer.MessageSelector{}, handler))
+	return c
+}
+
+// A Delivery is a message as a handler got it.
+type Delivery struct {
+	*primitive.MessageExt
+	Ctx context.Context
+}
+
+// Consume starts a push consumer that accepts each message, and passes it on.
+func (r *Harness) Consume(opts ...consumer.Option) <-chan Delivery {
+	r.Helper()
+	deliveries := make(chan Delivery, 4096)
+	r.Push(func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+		for _, msg := range msgs {
+			deliveries <- Delivery{msg, ctx}
+		}
+		return consumer.ConsumeSuccess, nil
+	}, opts...)
+	return deliveries
+}
+
+// Pull starts a pull consumer of the harness's topic.
+func (r *Harness) Pull(opts ...consumer.Option) rocketmq.PullConsumer {
+	r.Helper()
+	c, err := pick(r, rocketmq.NewPullConsumer, r.Tel.NewPullConsumer)(r.ConsumerOptions(opts...)...)
+	require.NoError(r, err)
+	Run(r, c, c.Subscribe(r.Topic, consumer.MessageSelector{}))
+	return c
+}
+
+// Message returns a message for the harness's topic, with properties in pairs.
+func (r *Harness) Message(properties ...string) *primitive.Message {
+	msg := primitive.NewMessage(r.Topic, []byte("body"))
+	for i := 0; i < len(properties); i += 2 {
+		msg.WithProperty(properties[i], properties[i+1])
+	}
+	return msg
+}
+
+// Send sends synchronously, and requires success.
+func (r *Harness) Send(ctx context.Context, p rocketmq.Producer, msgs ...*primitive.Message) *primitive.SendResult {
+	r.Helper()
+	result, err := p.SendSync(ctx, msgs...)
+	require.NoError(r, err)
+	return result
+}
+
+// With returns a copy of the harness that change has altered, such as to another topic.
+func (r *Harness) With(change func(*Harness)) *Harness {
+	other := *r
+	change(&other)
+	return &other
+}
