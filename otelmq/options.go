@@ -3,34 +3,24 @@ package otelmq
 import (
 	"errors"
 	"fmt"
-	"net/url"
-	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
-	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
 	"github.com/rocketmqotel/rocketmq-otel/internal/env"
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlp"
 	"github.com/rocketmqotel/rocketmq-otel/internal/tracetopic"
 )
-
-const defaultQueueSize, minQueueSize = 16 << 20, 64 << 10
 
 var errNil = errors.New("it was given nil")
 
 type config struct {
-	disabled  bool
-	endpoint  *url.URL
-	collector otlp.Collector
-	clusters  []*tracetopic.Cluster
-	queueSize int
+	exportConfig
+	disabled bool
+	clusters []*tracetopic.Cluster
 
 	// Only Start uses the rest, whose options these name.
 	startOnly   []string
@@ -50,7 +40,7 @@ type Option struct {
 }
 
 func newConfig(opts []Option) (*config, error) {
-	c := &config{queueSize: defaultQueueSize, disabled: env.Choice("OTEL_SDK_DISABLED", "true", "false") == "true"}
+	c := &config{exportConfig: exportConfig{queueSize: defaultQueueSize}, disabled: env.Choice("OTEL_SDK_DISABLED", "true", "false") == "true"}
 	for _, opt := range opts {
 		if opt.apply == nil {
 			continue
@@ -62,6 +52,7 @@ func newConfig(opts []Option) (*config, error) {
 			c.startOnly = append(c.startOnly, opt.name)
 		}
 	}
+	reportIgnoredVariables(c)
 	return c, nil
 }
 
@@ -122,62 +113,6 @@ func WithHooks(opts ...hooks.Option) Option {
 func WithMetrics() Option {
 	return Option{"WithMetrics", true, func(c *config) error {
 		c.metrics = true
-		return nil
-	}}
-}
-
-// WithEndpoint names the collector, in place of OTEL_EXPORTER_OTLP_ENDPOINT, such
-// as "http://jaeger:4317". Unless something else chooses the protocol, port 4317
-// means gRPC and 4318 HTTP; on any other, a path means HTTP. With no scheme it
-// uses TLS, except on this host.
-func WithEndpoint(endpoint string) Option {
-	return Option{"WithEndpoint", false, func(c *config) (err error) {
-		c.endpoint, err = otlp.ParseEndpoint(endpoint)
-		return err
-	}}
-}
-
-// WithGRPC exports spans by gRPC, with the official client's options, except for
-// its retries. If there are any, and no endpoint is set otherwise, that client's
-// defaults hold, TLS included. Handles share a connection only if they were
-// given the same Option value.
-func WithGRPC(opts ...otlptracegrpc.Option) Option {
-	return withProtocol(otlp.GRPC, opts, func(c *otlp.Collector) *[]otlptracegrpc.Option { return &c.GRPC })
-}
-
-// WithHTTP is [WithGRPC] for OTLP over HTTP, which always carries protobuf.
-func WithHTTP(opts ...otlptracehttp.Option) Option {
-	return withProtocol(otlp.HTTP, opts, func(c *otlp.Collector) *[]otlptracehttp.Option { return &c.HTTP })
-}
-
-var optionSets atomic.Uint64
-
-func withProtocol[T comparable](protocol otlp.Protocol, opts []T, list func(*otlp.Collector) *[]T) Option {
-	id := optionSets.Add(1)
-	return Option{"With" + strings.ToUpper(string(protocol)), false, func(c *config) error {
-		var none T
-		if slices.Contains(opts, none) {
-			return errNil
-		}
-		if c.collector.Protocol != "" && c.collector.Protocol != protocol {
-			return errors.New("give WithGRPC or WithHTTP, not both")
-		}
-		c.collector.Protocol = protocol
-		if len(opts) > 0 {
-			*list(&c.collector) = append(*list(&c.collector), opts...)
-			c.collector.OptionsID += fmt.Sprint(id, ",")
-		}
-		return nil
-	}}
-}
-
-// WithQueueSize asks for a queue of that many bytes; the default is 16 MiB. The
-// process has one queue, as large as the largest that a live handle asks for.
-func WithQueueSize(bytes int) Option {
-	return Option{"WithQueueSize", false, func(c *config) error {
-		if c.queueSize = bytes; bytes < minQueueSize {
-			return fmt.Errorf("%d is less than %d; the size is in bytes, not spans", bytes, minQueueSize)
-		}
 		return nil
 	}}
 }

@@ -83,10 +83,8 @@ func newSpanProcessor(ctx context.Context, c *config) (*SpanProcessor, error) {
 		return h, nil
 	}
 	if env.Choice("OTEL_TRACES_EXPORTER", "otlp", "none") != "none" {
-		collector := c.collector
-		collector.Target = otlp.Resolve(otlp.Traces, collector.Protocol, c.endpoint)
 		var err error
-		if p.spans, err = open("spans for "+collector.String(), collector.Destination(ctx)); err != nil {
+		if p.spans, err = open(c.spanDestination(ctx)); err != nil {
 			return nil, err
 		}
 	}
@@ -129,7 +127,7 @@ func (p *SpanProcessor) OnEnd(span sdktrace.ReadOnlySpan) {
 	}
 	scratch.Lend(func(b []byte) []byte {
 		b = otlp.AppendSpan(b, span)
-		p.spans.Put(p.origins.Label(span), b)
+		p.spans.Put(p.origins.Label(span), b, bounded.Normal)
 		return b
 	})
 }

@@ -2,11 +2,9 @@ package otelmq
 
 import (
 	"context"
-	"fmt"
 
 	"go.opentelemetry.io/contrib/propagators/autoprop"
 	"go.opentelemetry.io/otel/propagation"
-	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
@@ -51,20 +49,6 @@ func newTracerProvider(c *config, res *resource.Resource, processor *SpanProcess
 	// For hooks that reach the provider by way of the global one.
 	processor.attach(provider)
 	return &tuned.Provider{TracerProvider: provider, Shortcuts: shortcuts}
-}
-
-// newMeterProvider returns nil unless metrics were asked for.
-func newMeterProvider(ctx context.Context, c *config, res *resource.Resource) (*sdkmetric.MeterProvider, error) {
-	exporterName := env.Choice("OTEL_METRICS_EXPORTER", "otlp", "none")
-	asked := c.metrics || exporterName == "otlp" || env.Get(otlp.Metrics.Variable("ENDPOINT")) != ""
-	if !asked || exporterName == "none" {
-		return nil, nil
-	}
-	exporter, err := otlp.NewMetricExporter(ctx, otlp.Resolve(otlp.Metrics, c.collector.Protocol, c.endpoint))
-	if err != nil {
-		return nil, fmt.Errorf("otelmq: setting up the export of metrics: %w", err)
-	}
-	return sdkmetric.NewMeterProvider(sdkmetric.WithResource(res), sdkmetric.WithReader(sdkmetric.NewPeriodicReader(exporter))), nil
 }
 
 // propagatorFromEnv returns nil if the variable names none that is known.

@@ -74,7 +74,7 @@ func TestLargestBudgetWins(t *testing.T) {
 func TestItemLargerThanTheBudgetCostsOnlyItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newDestination("a").open(t, budget)
-		h.Put("", item(0, budget))
+		h.Put("", item(0, budget), bounded.Normal)
 		put(h, 1)
 		assert.ErrorContains(t, h.Flush(t.Context()), "1 dropped")
 		assert.Equal(t, bounded.Counts{Offered: 2, Sent: 1, Dropped: 1}, h.Counts())

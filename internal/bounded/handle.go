@@ -32,11 +32,41 @@ type Handle struct {
 	closed  bool // takes no more items
 }
 
+// A Priority says how full a queue an item may still enter.
+type Priority int
+
+// Each priority may use a small share of the budget that the lower ones may not.
+const (
+	Normal Priority = iota
+	High
+	Highest
+)
+
+// Reserve charges the budget for memory that the caller holds, until Release.
+// It fails if the handle is closed, or half of the budget would be in use.
+func (h *Handle) Reserve(bytes int) bool {
+	process.Lock()
+	defer process.Unlock()
+	if h.closed || process.used+bytes >= process.budget/2 {
+		return false
+	}
+	process.used += bytes
+	return true
+}
+
+// Release undoes a Reserve that succeeded. It may come after Close.
+func (h *Handle) Release(bytes int) {
+	process.Lock()
+	defer process.Unlock()
+	process.used -= bytes
+	rebudget()
+}
+
 // Put queues a copy of item, or drops it. It never waits for the sink.
-func (h *Handle) Put(label string, item []byte) {
+func (h *Handle) Put(label string, item []byte, priority Priority) {
 	process.Lock()
 	closed := h.closed
-	admitted := !closed && h.lane.admit(h, label, item)
+	admitted := !closed && h.lane.admit(h, label, item, priority)
 	h.counts.Offered++
 	if admitted {
 		h.counts.Pending++

@@ -142,7 +142,7 @@ func (d *destination) Dropped(closed bool) {
 // put offers n items of 100 bytes, and lets the worker keep up with each.
 func put(h *bounded.Handle, n int) {
 	for i := range n {
-		h.Put("", item(i, 100))
+		h.Put("", item(i, 100), bounded.Normal)
 		synctest.Wait()
 	}
 }

@@ -59,10 +59,10 @@ func (l *lane) charge(bytes int) {
 	process.used += bytes
 }
 
-func (l *lane) admit(owner *Handle, label string, item []byte) bool {
+func (l *lane) admit(owner *Handle, label string, item []byte, priority Priority) bool {
 	cost := len(item) + runBytes
 	free := process.budget - process.used - cost
-	if (l.used+cost)/greed >= free {
+	if (l.used+cost)/(greed<<priority) >= free {
 		return false
 	}
 	b := l.filling(len(item))

@@ -92,7 +92,7 @@ func (m *model) put(u *user) {
 			size += batchBytes
 		}
 		roomy := used()+size < granted()/2
-		u.Put(label, item(u.offered, size))
+		u.Put(label, item(u.offered, size), bounded.Normal)
 		switch {
 		case u.closed:
 			u.late++
@@ -181,7 +181,7 @@ func TestCountsAddUpUnderConcurrentUse(t *testing.T) {
 				var uses sync.WaitGroup
 				uses.Go(func() {
 					for serial := range 500 {
-						h.Put(label, item(serial, 100))
+						h.Put(label, item(serial, 100), bounded.Normal)
 					}
 				})
 				for _, do := range []func(context.Context) error{h.Flush, h.Flush, h.Close, h.Close} {

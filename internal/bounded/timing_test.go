@@ -40,7 +40,7 @@ func TestOutageOf30SecondsLosesNothing(t *testing.T) {
 		h := d.open(t, budget)
 		var want []int
 		for serial := range 300 {
-			h.Put("", item(serial, 100))
+			h.Put("", item(serial, 100), bounded.Normal)
 			want = append(want, serial)
 			pass(100 * time.Millisecond)
 		}

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"go.opentelemetry.io/otel"
+	"github.com/rocketmqotel/rocketmq-otel/internal/report"
 )
 
 // Get returns a variable without the spaces around it.
@@ -33,5 +33,5 @@ func Choice(name string, valid ...string) (choice string) {
 
 // Ignore reports a variable's bad value.
 func Ignore(name string, why error) {
-	otel.Handle(fmt.Errorf("rocketmq-otel: ignoring a value of %s: %w", name, why))
+	report.Handle(fmt.Errorf("rocketmq-otel: ignoring a value of %s: %w", name, why))
 }

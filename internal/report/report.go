@@ -10,7 +10,10 @@ import (
 
 const interval = time.Minute
 
-// A Throttle sums one kind of trouble and passes it to [otel.Handle]: the first
+// Handle tells the user of err.
+func Handle(err error) { otel.Handle(err) }
+
+// A Throttle sums one kind of trouble and passes it to [Handle]: the first
 // at once, then at most once a minute. The handler runs on a goroutine of its
 // own, so it may log, send or make spans wherever the trouble arose.
 type Throttle struct {
@@ -69,6 +72,6 @@ func (t *Throttle) Flush() {
 	t.mu.Unlock()
 
 	if timer != nil {
-		otel.Handle(t.describe(count, cause))
+		Handle(t.describe(count, cause))
 	}
 }

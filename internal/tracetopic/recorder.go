@@ -44,7 +44,7 @@ func (r *Recorder) Record(e record.Event) {
 	e.Region = cmp.Or(e.Region, suffix)
 	scratch.Lend(func(b []byte) []byte {
 		b = appendItem(b, &e)
-		to.queue.Put(suffix, b)
+		to.queue.Put(suffix, b, bounded.Normal)
 		return b
 	})
 }
