@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"log"
 	"log/slog"
 	"strings"
 	"testing"
@@ -18,6 +19,8 @@ import (
 
 var loggedSpan = trace.ContextWithSpanContext(context.Background(),
 	trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID{15: 1}, SpanID: trace.SpanID{7: 2}}))
+
+const loggedIDs = " trace_id=00000000000000000000000000000001 span_id=0000000000000002\n"
 
 // inSpan gives every record a span, which slogtest would not.
 type inSpan struct{ slog.Handler }
@@ -52,7 +55,6 @@ func TestLogHandlerKeepsIDsAtTheTopLevel(t *testing.T) {
 	var out bytes.Buffer
 	parent := slog.New(otelmq.NewLogHandler(slog.NewTextHandler(&out, nil))).With("a", 1).WithGroup("g").With("b", 2)
 	left, right := parent.With("c", 3), parent.WithGroup("h").With("d", 4)
-	const ids = " trace_id=00000000000000000000000000000001 span_id=0000000000000002\n"
 	for want, logger := range map[string]*slog.Logger{
 		"a=1 g.b=2 g.e=5": parent, "a=1 g.b=2 g.c=3 g.e=5": left, "a=1 g.b=2 g.h.d=4 g.h.e=5": right,
 	} {
@@ -60,6 +62,77 @@ func TestLogHandlerKeepsIDsAtTheTopLevel(t *testing.T) {
 		logger.InfoContext(loggedSpan, "m", "e", 5)
 		logger.DebugContext(loggedSpan, "below the level")
 		_, got, _ := strings.Cut(out.String(), "msg=m ")
-		assert.Equal(t, want+ids, got)
+		assert.Equal(t, want+loggedIDs, got)
 	}
+}
+
+var builtinLogger = slog.Default()
+
+// captureStandardLog gives the test the default loggers of a new process, with
+// no time in their lines. The test must not be parallel.
+func captureStandardLog(t *testing.T) *bytes.Buffer {
+	logger, writer, flags, level := slog.Default(), log.Writer(), log.Flags(), slog.SetLogLoggerLevel(slog.LevelInfo)
+	t.Cleanup(func() {
+		slog.SetDefault(logger)
+		slog.SetLogLoggerLevel(level)
+		log.SetOutput(writer)
+		log.SetFlags(flags)
+	})
+	var out bytes.Buffer
+	slog.SetDefault(builtinLogger)
+	log.SetOutput(&out)
+	log.SetFlags(0)
+	return &out
+}
+
+func wrapDefaultLogger() { slog.SetDefault(slog.New(otelmq.NewLogHandler(slog.Default().Handler()))) }
+
+func TestLogHandlerAroundTheDefaultHandler(t *testing.T) {
+	for name, c := range map[string]struct {
+		run  func()
+		want string
+	}{
+		"a line": {func() { slog.InfoContext(loggedSpan, "m", "a", 1) }, "INFO m a=1" + loggedIDs},
+		"attributes and groups": {
+			func() { slog.With("a", 1).WithGroup("g").With("b", 2).WarnContext(loggedSpan, "m", "c", 3) },
+			"WARN m a=1 g.b=2 g.c=3" + loggedIDs,
+		},
+		"log.Print":     {func() { log.Print("m") }, "INFO m\n"},
+		"wrapped twice": {func() { wrapDefaultLogger(); slog.InfoContext(loggedSpan, "m"); log.Print("n") }, "INFO m" + loggedIDs + "INFO n\n"},
+		"levels": {func() {
+			slog.Debug("hidden")
+			slog.SetLogLoggerLevel(slog.LevelDebug)
+			slog.Debug("m")
+			slog.SetLogLoggerLevel(slog.LevelError)
+			slog.Warn("hidden")
+			log.Print("n")
+		}, "DEBUG m\nERROR n\n"},
+		"the first logger put back": {func() { slog.SetDefault(builtinLogger); log.Print("m") }, "INFO m\n"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			out := captureStandardLog(t)
+			wrapDefaultLogger()
+			c.run()
+			assert.Equal(t, c.want, out.String())
+		})
+	}
+}
+
+func TestLogHandlerKeepsTheDefaultHandlersAttributesAndFlags(t *testing.T) {
+	out := captureStandardLog(t)
+	log.SetFlags(log.Ldate | log.Lshortfile)
+	slog.SetDefault(slog.With("a", 1))
+	wrapDefaultLogger()
+	slog.Info("m")
+	log.Print("m")
+	assert.Regexp(t, `^([\d/]{10} log_test.go:\d+: INFO m a=1\n){2}$`, out.String())
+}
+
+func TestLogHandlerThatIsNotTheDefaultFollowsPackageLog(t *testing.T) {
+	captureStandardLog(t)
+	logger := slog.New(otelmq.NewLogHandler(slog.Default().Handler()))
+	var later bytes.Buffer
+	log.SetOutput(&later)
+	logger.InfoContext(loggedSpan, "m")
+	assert.Equal(t, "INFO m"+loggedIDs, later.String())
 }
