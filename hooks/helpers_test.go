@@ -12,11 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/baggage"
 
-	"github.com/rocketmqotel/rocketmq-otel/hooks"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/broker"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
-	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
 // Two contexts that a message may carry, as harness.IDOf spells them.
@@ -39,79 +37,75 @@ func withBaggage(ctx context.Context, t testing.TB, members string) context.Cont
 	return baggage.ContextWithBaggage(ctx, bag)
 }
 
-func hooked(t *testing.T, way harness.Way, opts ...hooks.Option) *harness.Harness {
-	return harness.New(t, way, otelmq.WithHooks(opts...))
-}
-
-// faulty returns a harness whose broker treats every send as fault says.
-func faulty(t *testing.T, way harness.Way, fault broker.Fault) *harness.Harness {
-	r := harness.On(t, cluster.Embedded(t), way)
+// withSendFault returns a harness whose broker treats every send as fault says.
+func withSendFault(t *testing.T, s harness.Setup, fault broker.Fault) *harness.Harness {
+	h := s.On(cluster.Embedded(t)).New(t)
 	fault.Request = broker.Send
-	r.Cluster.Fake.Inject(fault)
-	return r
+	h.Cluster.Fake.Inject(fault)
+	return h
 }
 
-func untraced(r *harness.Harness) *harness.Harness {
-	return r.With(func(r *harness.Harness) { r.Way = harness.Untraced })
+func untraced(h *harness.Harness) *harness.Harness {
+	return h.With(func(h *harness.Harness) { h.Way = harness.Untraced })
 }
 
-// deadLetters returns a harness for another group that reads r's dead letters.
-func deadLetters(r *harness.Harness) *harness.Harness {
-	return r.With(func(o *harness.Harness) { o.Topic, o.Group = "%DLQ%"+r.Group, r.Cluster.Group(r) })
+// deadLetters returns a harness for another group that reads h's dead letters.
+func deadLetters(h *harness.Harness) *harness.Harness {
+	return h.With(func(o *harness.Harness) { o.Topic, o.Group = "%DLQ%"+h.Group, h.Cluster.Group(h) })
 }
 
-type sent struct {
+type callbackCall struct {
 	ctx    context.Context
 	result *primitive.SendResult
 	err    error
 }
 
 // sendAsync returns the callback's calls.
-func sendAsync(ctx context.Context, t testing.TB, p rocketmq.Producer, msgs ...*primitive.Message) <-chan sent {
+func sendAsync(ctx context.Context, t testing.TB, p rocketmq.Producer, msgs ...*primitive.Message) <-chan callbackCall {
 	t.Helper()
-	calls := make(chan sent, 4)
+	calls := make(chan callbackCall, 4)
 	require.NoError(t, p.SendAsync(ctx, func(ctx context.Context, result *primitive.SendResult, err error) {
-		calls <- sent{ctx, result, err}
+		calls <- callbackCall{ctx, result, err}
 	}, msgs...))
 	return calls
 }
 
 // sendModes send, and return once the broker has the messages, if they can tell.
 var sendModes = map[string]func(context.Context, *harness.Harness, rocketmq.Producer, ...*primitive.Message){
-	"sync": func(ctx context.Context, r *harness.Harness, p rocketmq.Producer, msgs ...*primitive.Message) {
-		r.Send(ctx, p, msgs...)
+	"sync": func(ctx context.Context, h *harness.Harness, p rocketmq.Producer, msgs ...*primitive.Message) {
+		h.Send(ctx, p, msgs...)
 	},
-	"async": func(ctx context.Context, r *harness.Harness, p rocketmq.Producer, msgs ...*primitive.Message) {
-		require.NoError(r, harness.Next(r, sendAsync(ctx, r, p, msgs...)).err)
+	"async": func(ctx context.Context, h *harness.Harness, p rocketmq.Producer, msgs ...*primitive.Message) {
+		require.NoError(h, harness.Next(h, sendAsync(ctx, h, p, msgs...)).err)
 	},
-	"one-way": func(ctx context.Context, r *harness.Harness, p rocketmq.Producer, msgs ...*primitive.Message) {
-		require.NoError(r, p.SendOneWay(ctx, msgs...))
+	"one-way": func(ctx context.Context, h *harness.Harness, p rocketmq.Producer, msgs ...*primitive.Message) {
+		require.NoError(h, p.SendOneWay(ctx, msgs...))
 	},
 }
 
-// eachSendMode runs test for every way of tracing and of sending.
-func eachSendMode(t *testing.T, test func(r *harness.Harness, send func(context.Context, ...*primitive.Message))) {
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		for name, send := range sendModes {
-			t.Run(name, func(t *testing.T) {
-				t.Parallel()
-				r := harness.New(t, way)
-				p := r.Producer()
-				test(r, func(ctx context.Context, msgs ...*primitive.Message) { send(ctx, r, p, msgs...) })
+// eachSendMode runs test for every send mode, way of tracing and pipeline.
+func eachSendMode(t *testing.T, test func(h *harness.Harness, send func(context.Context, ...*primitive.Message))) {
+	t.Parallel()
+	for name, send := range sendModes {
+		t.Run(name, func(t *testing.T) {
+			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+				h := s.New(t)
+				p := h.Producer()
+				test(h, func(ctx context.Context, msgs ...*primitive.Message) { send(ctx, h, p, msgs...) })
 			})
-		}
-	})
+		})
+	}
 }
 
-// answer starts a consumer that replies to each request.
-func answer(r *harness.Harness) {
-	replier := r.Producer()
-	r.Push(func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+// startReplier starts a consumer that replies to each request.
+func startReplier(h *harness.Harness) {
+	replier := h.Producer()
+	h.Push(func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 		reply, err := consumer.CreateReplyMessage(msgs[0], nil)
-		require.NoError(r, err)
+		require.NoError(h, err)
 		reply.Body = []byte("reply")
 		// The broker refuses a reply until the requester's first heartbeat.
-		for _, err = replier.SendSync(ctx, reply); err != nil && r.Context().Err() == nil; _, err = replier.SendSync(ctx, reply) {
+		for _, err = replier.SendSync(ctx, reply); err != nil && h.Context().Err() == nil; _, err = replier.SendSync(ctx, reply) {
 			time.Sleep(100 * time.Millisecond)
 		}
 		return consumer.ConsumeSuccess, nil
@@ -125,8 +119,8 @@ func poll(ctx context.Context, t testing.TB, c rocketmq.PullConsumer) *consumer.
 	return request
 }
 
-func queueOf(r *harness.Harness, result *primitive.SendResult) *primitive.MessageQueue {
-	return &primitive.MessageQueue{Topic: r.Topic, BrokerName: result.MessageQueue.BrokerName}
+func queueOf(h *harness.Harness, result *primitive.SendResult) *primitive.MessageQueue {
+	return &primitive.MessageQueue{Topic: h.Topic, BrokerName: result.MessageQueue.BrokerName}
 }
 
 // byID indexes spans by their message's id.

@@ -15,6 +15,7 @@ import (
 )
 
 func TestOnlyWhatFitsIsAdded(t *testing.T) {
+	t.Parallel()
 	const limit, traceparentSize = 30719, 68
 	for _, test := range []struct {
 		size                   int
@@ -28,16 +29,16 @@ func TestOnlyWhatFitsIsAdded(t *testing.T) {
 		{32_400, false, false, "all of it was left out"},
 	} {
 		t.Run(strconv.Itoa(test.size), func(t *testing.T) {
-			harness.Each(t, func(t *testing.T, way harness.Way) {
-				reports, r := harness.Listen(t), harness.New(t, way)
+			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+				reports, h := harness.Listen(t), s.New(t)
 				value := strings.Repeat("v", test.size-3)
-				r.Send(withBaggage(t.Context(), t, "k="+strings.Repeat("b", 4000)), r.Producer(), r.Message("k", value))
+				h.Send(withBaggage(t.Context(), t, "k="+strings.Repeat("b", 4000)), h.Producer(), h.Message("k", value))
 
 				// A message that is too full is lost on its way back to the broker.
-				r.Push(harness.Returning(consumer.ConsumeRetryLater), consumer.WithMaxReconsumeTimes(1))
-				got := harness.Next(t, untraced(deadLetters(r)).Consume())
+				h.Push(harness.Returning(consumer.ConsumeRetryLater), consumer.WithMaxReconsumeTimes(1))
+				got := harness.Next(t, untraced(deadLetters(h)).Consume())
 				assert.Equal(t, value, got.GetProperty("k"))
-				assert.Equal(t, test.hasContext, carried(&got.Message) == r.Span("send").ID())
+				assert.Equal(t, test.hasContext, carried(&got.Message) == h.Span("send").ID())
 				assert.Equal(t, test.hasBaggage, got.GetProperty("baggage") != "")
 				if test.report != "" {
 					reports.Wait("1 messages", test.report)
@@ -48,10 +49,10 @@ func TestOnlyWhatFitsIsAdded(t *testing.T) {
 }
 
 func TestAFullMessageOfABatch(t *testing.T) {
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := harness.New(t, way)
-		r.Send(t.Context(), r.Producer(), r.Message("k", strings.Repeat("v", 32_000)), r.Message())
-		deliveries, creates := r.Consume(), byID(r.Spans("create", 2))
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		h.Send(t.Context(), h.Producer(), h.Message("k", strings.Repeat("v", 32_000)), h.Message())
+		deliveries, creates := h.Consume(), byID(h.Spans("create", 2))
 		for range 2 {
 			got := harness.Next(t, deliveries)
 			require.Contains(t, creates, got.MsgId)
@@ -61,6 +62,7 @@ func TestAFullMessageOfABatch(t *testing.T) {
 }
 
 func TestABatchAtItsLimit(t *testing.T) {
+	t.Parallel()
 	const limit, framing = 4 << 20, 22
 	for name, test := range map[string]struct{ messages, size, withContext int }{
 		"full":          {2, limit, 0},
@@ -69,15 +71,15 @@ func TestABatchAtItsLimit(t *testing.T) {
 		"room for many": {2048, limit - 2048*110, 2048},
 	} {
 		t.Run(name, func(t *testing.T) {
-			harness.Each(t, func(t *testing.T, way harness.Way) {
-				r := harness.New(t, way)
+			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+				h := s.New(t)
 				msgs := make([]*primitive.Message, test.messages)
 				for i := range msgs {
-					msgs[i] = primitive.NewMessage(r.Topic, make([]byte, test.size/test.messages-framing))
+					msgs[i] = primitive.NewMessage(h.Topic, make([]byte, test.size/test.messages-framing))
 				}
-				r.Send(withBaggage(t.Context(), t, "k="+strings.Repeat("b", 200)), r.Producer(), msgs...)
+				h.Send(withBaggage(t.Context(), t, "k="+strings.Repeat("b", 200)), h.Producer(), msgs...)
 
-				deliveries, withContext := untraced(r).Consume(), 0
+				deliveries, withContext := untraced(h).Consume(), 0
 				for range msgs {
 					got := harness.Next(t, deliveries)
 					require.Len(t, got.Body, len(msgs[0].Body))
@@ -93,11 +95,11 @@ func TestABatchAtItsLimit(t *testing.T) {
 }
 
 func TestNoValueCanAlterAnotherProperty(t *testing.T) {
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		reports, r := harness.Listen(t), hooked(t, way, hooks.WithPropagator(renaming{"x\x02TAGS\x01forged"}))
-		p, deliveries := r.Producer(), r.Consume()
-		r.Send(t.Context(), p, r.Message())
-		r.Send(t.Context(), p, r.Message(), r.Message())
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		reports, h := harness.Listen(t), s.New(t, hooks.WithPropagator(renaming{"x\x02TAGS\x01forged"}))
+		p, deliveries := h.Producer(), h.Consume()
+		h.Send(t.Context(), p, h.Message())
+		h.Send(t.Context(), p, h.Message(), h.Message())
 		for range 3 {
 			got := harness.Next(t, deliveries)
 			assert.Equal(t, []string{"", ""}, []string{got.GetTags(), got.GetProperty("extra")})

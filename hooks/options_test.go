@@ -18,44 +18,44 @@ import (
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
-	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
 func notNoise(msg *primitive.Message) bool { return msg.GetTags() != "noise" }
 
 func TestWithFilter(t *testing.T) {
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := hooked(t, way, hooks.WithFilter(notNoise))
-		p, caller, deliveries := r.Producer(), r.Caller(), r.Consume()
-		r.Send(caller, p, r.Message("TAGS", "noise"))
-		r.Send(caller, p, r.Message("TAGS", "noise"), r.Message("TAGS", "noise"))
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t, hooks.WithFilter(notNoise))
+		p, caller, deliveries := h.Producer(), h.Caller(), h.Consume()
+		h.Send(caller, p, h.Message("TAGS", "noise"))
+		h.Send(caller, p, h.Message("TAGS", "noise"), h.Message("TAGS", "noise"))
 		for range 3 {
 			assert.Equal(t, harness.IDOf(caller), harness.IDOf(harness.Next(t, deliveries).Ctx), "the context passes through")
 		}
-		assert.Empty(t, r.Exported())
+		assert.Empty(t, h.Exported())
 
-		r.Send(caller, p, r.Message("TAGS", "noise"), r.Message("TAGS", "paid"))
-		r.Span("process").Has(t, "r.message.tag", "paid")
-		assert.Equal(t, []string{r.Span("create").ID()}, r.Span("send").Linked())
+		h.Send(caller, p, h.Message("TAGS", "noise"), h.Message("TAGS", "paid"))
+		h.Span("process").Has(t, "r.message.tag", "paid")
+		assert.Equal(t, []string{h.Span("create").ID()}, h.Span("send").Linked())
 	})
 }
 
 func TestWithAttributes(t *testing.T) {
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := hooked(t, way, hooks.WithAttributes(func(msg *primitive.Message) []attribute.KeyValue {
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t, hooks.WithAttributes(func(msg *primitive.Message) []attribute.KeyValue {
 			return []attribute.KeyValue{attribute.String("tenant", msg.GetProperty("tenant"))}
 		}))
-		p := r.Producer()
-		r.Send(t.Context(), p, r.Message("tenant", "acme"))
-		r.Send(t.Context(), p, r.Message("tenant", "acme"), r.Message("tenant", "acme"))
-		r.Consume()
-		for _, span := range append(append(r.Spans("process", 3), r.Spans("create", 2)...), r.Spans("send", 2)[0]) {
+		p := h.Producer()
+		h.Send(t.Context(), p, h.Message("tenant", "acme"))
+		h.Send(t.Context(), p, h.Message("tenant", "acme"), h.Message("tenant", "acme"))
+		h.Consume()
+		for _, span := range append(append(h.Spans("process", 3), h.Spans("create", 2)...), h.Spans("send", 2)[0]) {
 			span.Has(t, "tenant", "acme")
 		}
 	})
 }
 
 func TestAUsersFunctionPanics(t *testing.T) {
+	t.Parallel()
 	for name, option := range map[string]func(string) hooks.Option{
 		"WithFilter": func(why string) hooks.Option { return hooks.WithFilter(func(*primitive.Message) bool { panic(why) }) },
 		"WithAttributes": func(why string) hooks.Option {
@@ -63,42 +63,45 @@ func TestAUsersFunctionPanics(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			reports, r := harness.Listen(t), hooked(t, harness.Option, option(t.Name()))
-			r.Send(t.Context(), r.Producer(), r.Message())
-			harness.Next(t, r.Consume())
-			assert.Equal(t, r.Span("send").ID(), r.Span("process").Parent())
-			assert.Contains(t, reports.Wait(t.Name()), "given to "+name+" panicked")
+			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+				reports, h := harness.Listen(t), s.New(t, option(t.Name()))
+				h.Send(t.Context(), h.Producer(), h.Message())
+				harness.Next(t, h.Consume())
+				assert.Equal(t, h.Span("send").ID(), h.Span("process").Parent())
+				assert.Contains(t, reports.Wait(t.Name()), "given to "+name+" panicked")
+			}, harness.Option)
 		})
 	}
 }
 
 func TestWithLinksOnly(t *testing.T) {
-	t.Parallel()
-	r := hooked(t, harness.Option, hooks.WithLinksOnly())
-	p := r.Producer()
-	r.Send(withBaggage(t.Context(), t, "k=v"), p, r.Message())
-	got := harness.Next(t, r.Consume())
-	send, process := r.Span("send"), r.Span("process")
-	assert.Empty(t, process.Parent())
-	assert.Equal(t, []string{send.ID()}, process.Linked())
-	assert.Equal(t, "k=v", baggage.FromContext(got.Ctx).String())
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t, hooks.WithLinksOnly())
+		p := h.Producer()
+		h.Send(withBaggage(t.Context(), t, "k=v"), p, h.Message())
+		got := harness.Next(t, h.Consume())
+		send, process := h.Span("send"), h.Span("process")
+		assert.Empty(t, process.Parent())
+		assert.Equal(t, []string{send.ID()}, process.Linked())
+		assert.Equal(t, "k=v", baggage.FromContext(got.Ctx).String())
 
-	many := r.With(func(o *harness.Harness) { o.Topic, o.Group = r.Cluster.Topic(t), r.Cluster.Group(t) })
-	many.Send(t.Context(), p, many.Message(), many.Message())
-	many.Consume(consumer.WithConsumeMessageBatchMaxSize(2))
-	for i, deliver := range many.Spans("deliver", 2) {
-		assert.Equal(t, many.Span("process").ID(), deliver.Parent())
-		assert.Equal(t, []string{many.Spans("create", 2)[i].ID()}, deliver.Linked())
-	}
+		many := h.With(func(o *harness.Harness) { o.Topic, o.Group = h.Cluster.Topic(t), h.Cluster.Group(t) })
+		many.Send(t.Context(), p, many.Message(), many.Message())
+		many.Consume(consumer.WithConsumeMessageBatchMaxSize(2))
+		for i, deliver := range many.Spans("deliver", 2) {
+			assert.Equal(t, many.Span("process").ID(), deliver.Parent())
+			assert.Equal(t, []string{many.Spans("create", 2)[i].ID()}, deliver.Linked())
+		}
+	}, harness.Option)
 }
 
 func TestWithoutKeys(t *testing.T) {
-	t.Parallel()
-	r := hooked(t, harness.Option, hooks.WithoutKeys())
-	r.Send(t.Context(), r.Producer(), r.Message("KEYS", "secret-1 secret-2", "SHARDING_KEY", "secret-3"))
-	assert.Equal(t, "secret-1 secret-2", harness.Next(t, r.Consume()).GetKeys())
-	assert.NotContains(t, r.Span("send").String()+r.Span("process").String(), "secret")
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t, hooks.WithoutKeys())
+		h.Send(t.Context(), h.Producer(), h.Message("KEYS", "secret-1 secret-2", "SHARDING_KEY", "secret-3"))
+		assert.Equal(t, "secret-1 secret-2", harness.Next(t, h.Consume()).GetKeys())
+		assert.NotContains(t, h.Span("send").String()+h.Span("process").String(), "secret")
+	}, harness.Option)
 }
 
 // renaming is W3C trace context under another name, and one more property.
@@ -116,25 +119,26 @@ func (renaming) Extract(ctx context.Context, carrier otelpropagation.TextMapCarr
 }
 
 func TestWithPropagator(t *testing.T) {
-	t.Parallel()
-	r := hooked(t, harness.Option, hooks.WithPropagator(renaming{"x"}))
-	r.Send(t.Context(), r.Producer(), r.Message())
-	got := harness.Next(t, r.Consume())
-	assert.Equal(t, []string{"", "x"}, []string{got.GetProperty("traceparent"), got.GetProperty("extra")})
-	assert.Equal(t, r.Span("send").ID(), r.Span("process").Parent())
-	assert.Equal(t, renaming{"x"}, r.Tel.Propagator())
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t, hooks.WithPropagator(renaming{"x"}))
+		h.Send(t.Context(), h.Producer(), h.Message())
+		got := harness.Next(t, h.Consume())
+		assert.Equal(t, []string{"", "x"}, []string{got.GetProperty("traceparent"), got.GetProperty("extra")})
+		assert.Equal(t, h.Span("send").ID(), h.Span("process").Parent())
+		assert.Equal(t, renaming{"x"}, h.Hooks().Propagator())
+	}, harness.Option)
 }
 
 func TestWithTracerProviderAndNilOptions(t *testing.T) {
 	t.Parallel()
-	r, spans := harness.New(t, harness.Untraced), tracetest.NewSpanRecorder()
-	h := hooks.New(hooks.WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))), nil,
+	h, spans := harness.New(t, harness.Untraced), tracetest.NewSpanRecorder()
+	own := hooks.New(hooks.WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))), nil,
 		hooks.WithTracerProvider(nil), hooks.WithMeterProvider(nil), hooks.WithPropagator(nil), hooks.WithFilter(nil), hooks.WithAttributes(nil))
-	p, err := rocketmq.NewProducer(r.ProducerOptions(h.ProducerOption())...)
+	p, err := rocketmq.NewProducer(h.ProducerOptions(own.ProducerOption())...)
 	harness.Run(t, p, err)
-	r.Send(t.Context(), p, r.Message())
+	h.Send(t.Context(), p, h.Message())
 	require.Len(t, spans.Ended(), 1)
-	assert.Contains(t, carried(&harness.Next(t, r.Consume()).Message), spans.Ended()[0].SpanContext().SpanID().String())
+	assert.Contains(t, carried(&harness.Next(t, h.Consume()).Message), spans.Ended()[0].SpanContext().SpanID().String())
 }
 
 // byTopic samples the spans of one topic.
@@ -151,15 +155,16 @@ func (s byTopic) ShouldSample(p sdktrace.SamplingParameters) (result sdktrace.Sa
 }
 
 func TestASamplerSeesTheTopic(t *testing.T) {
-	t.Parallel()
-	var topic string
-	r := harness.New(t, harness.Option, otelmq.WithSampler(byTopic{&topic}))
-	topic = r.Topic
-	other, p := r.With(func(o *harness.Harness) { o.Topic = r.Cluster.Topic(t) }), r.Producer()
-	r.Send(t.Context(), p, r.Message())
-	r.Send(t.Context(), p, other.Message())
-	assert.Regexp(t, "^00-.*-0[02]$", harness.Next(t, other.Consume()).GetProperty("traceparent"), "the decision travels")
-	assert.Equal(t, []harness.Span{r.Span("send")}, r.Exported())
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		var topic string
+		h := s.WithSampler(byTopic{&topic}).New(t)
+		topic = h.Topic
+		other, p := h.With(func(o *harness.Harness) { o.Topic = h.Cluster.Topic(t) }), h.Producer()
+		h.Send(t.Context(), p, h.Message())
+		h.Send(t.Context(), p, other.Message())
+		assert.Regexp(t, "^00-.*-0[02]$", harness.Next(t, other.Consume()).GetProperty("traceparent"), "the decision travels")
+		assert.Equal(t, []harness.Span{h.Span("send")}, h.Exported())
+	}, harness.Option)
 }
 
 func TestTheHooksLinkNoSDK(t *testing.T) {

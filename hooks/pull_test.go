@@ -13,10 +13,10 @@ import (
 )
 
 func TestPollAndAck(t *testing.T) {
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := harness.New(t, way)
-		r.Send(t.Context(), r.Producer(), r.Message(), r.Message())
-		c, caller := r.Pull(consumer.WithPullBatchSize(2), consumer.WithConsumeMessageBatchMaxSize(2)), r.Caller()
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		h.Send(t.Context(), h.Producer(), h.Message(), h.Message())
+		c, caller := h.Pull(consumer.WithPullBatchSize(2), consumer.WithConsumeMessageBatchMaxSize(2)), h.Caller()
 		request := poll(caller, t, c)
 		require.Len(t, request.GetMsgList(), 2)
 		c.ACK(caller, request, consumer.ConsumeSuccess)
@@ -24,58 +24,58 @@ func TestPollAndAck(t *testing.T) {
 		require.ErrorIs(t, err, consumer.ErrNoNewMsg)
 
 		// The option sees no Poll, so there the ACK stands for the delivery.
-		shared := []harness.Span{r.Span("ack")}
+		shared := []harness.Span{h.Span("ack")}
 		shared[0].Has(t, "m.operation.type", "settle", "r.consume_result", "CONSUME_SUCCESS")
-		if way.Constructs() {
-			shared = append(r.Spans("receive", 1), shared...)
+		if s.Way.Constructs() {
+			shared = append(h.Spans("receive", 1), shared...)
 		}
-		creates := r.Spans("create", 2)
+		creates := h.Spans("create", 2)
 		for _, span := range shared {
 			assert.Equal(t, harness.IDOf(caller), span.Parent())
 			assert.Equal(t, tracepb.Span_SPAN_KIND_CLIENT, span.GetKind())
 			assert.Equal(t, []string{creates[0].ID(), creates[1].ID()}, span.Linked())
-			span.Has(t, "m.batch.message_count", "2", "m.consumer.group.name", r.Group)
+			span.Has(t, "m.batch.message_count", "2", "m.consumer.group.name", h.Group)
 		}
-		for i, deliver := range r.Spans("deliver", 2) {
+		for i, deliver := range h.Spans("deliver", 2) {
 			assert.Equal(t, creates[i].ID(), deliver.Parent())
 			assert.Equal(t, []string{shared[0].ID()}, deliver.Linked())
 			deliver.Has(t, "m.message.id", request.GetMsgList()[i].MsgId)
 		}
-		assert.Len(t, r.Exported(), 5+len(shared))
+		assert.Len(t, h.Exported(), 5+len(shared))
 	}, harness.Option, harness.Constructor, harness.Both)
 }
 
 func TestAFailedAck(t *testing.T) {
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := harness.New(t, way)
-		r.Send(t.Context(), r.Producer(), r.Message())
-		c := r.Pull(consumer.WithMaxReconsumeTimes(1))
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		h.Send(t.Context(), h.Producer(), h.Message())
+		c := h.Pull(consumer.WithMaxReconsumeTimes(1))
 		for range 2 {
 			c.ACK(t.Context(), poll(t.Context(), t, c), consumer.ConsumeRetryLater)
 		}
-		assert.Equal(t, []string{"RECONSUME_LATER", "RECONSUME_LATER dead_letter"}, outcomes(r.Spans("ack", 2)))
-		r.Spans("deliver", 2)[1].Has(t, "r.reconsume_times", "1", "m.destination.name", r.Topic)
-		assert.Equal(t, r.Span("send").ID(), carried(&harness.Next(t, deadLetters(r).Consume()).Message))
+		assert.Equal(t, []string{"RECONSUME_LATER", "RECONSUME_LATER dead_letter"}, outcomes(h.Spans("ack", 2)))
+		h.Spans("deliver", 2)[1].Has(t, "r.reconsume_times", "1", "m.destination.name", h.Topic)
+		assert.Equal(t, h.Span("send").ID(), carried(&harness.Next(t, deadLetters(h).Consume()).Message))
 	})
 }
 
 func TestAPolledDuplicate(t *testing.T) {
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := harness.New(t, way)
-		p, c, msg := r.Producer(), r.Pull(), r.Message()
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		p, c, msg := h.Producer(), h.Pull(), h.Message()
 		for range 2 {
-			r.Send(t.Context(), p, msg)
+			h.Send(t.Context(), p, msg)
 			c.ACK(t.Context(), poll(t.Context(), t, c), consumer.ConsumeSuccess)
 		}
-		assert.Equal(t, []string{"ok", "ok duplicate"}, outcomes(r.Spans("deliver", 2)))
+		assert.Equal(t, []string{"ok", "ok duplicate"}, outcomes(h.Spans("deliver", 2)))
 	})
 }
 
 func TestPullAndPullFrom(t *testing.T) {
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := harness.New(t, way)
-		queue := queueOf(r, r.Send(t.Context(), r.Producer(), r.Message()))
-		c, caller := r.Pull(), r.Caller()
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		queue := queueOf(h, h.Send(t.Context(), h.Producer(), h.Message()))
+		c, caller := h.Pull(), h.Caller()
 		harness.Until(t, "a pull of the topic's queue, not the retry queue", func() bool {
 			result, err := c.Pull(caller, 1)
 			return err == nil && len(result.GetMessageExts()) == 1
@@ -83,20 +83,21 @@ func TestPullAndPullFrom(t *testing.T) {
 		_, err := c.PullFrom(caller, queue, 0, 1)
 		require.NoError(t, err)
 
-		seen := map[harness.Way]int{harness.Option: 1, harness.Constructor: 2}[way]
-		for i, receive := range r.Spans("receive", seen) {
-			deliver := r.Spans("deliver", seen)[i]
-			assert.Equal(t, []string{harness.IDOf(caller), r.Span("send").ID()}, []string{receive.Parent(), deliver.Parent()})
+		seen := map[harness.Way]int{harness.Option: 1, harness.Constructor: 2}[s.Way]
+		for i, receive := range h.Spans("receive", seen) {
+			deliver := h.Spans("deliver", seen)[i]
+			assert.Equal(t, []string{harness.IDOf(caller), h.Span("send").ID()}, []string{receive.Parent(), deliver.Parent()})
 			deliver.Has(t, "r.consume_result", "", "r.duplicate", "")
 		}
 	})
 }
 
 func TestAFailedPull(t *testing.T) {
-	t.Parallel()
-	r := harness.New(t, harness.Constructor)
-	_, err := r.Pull().PullFrom(t.Context(), nil, 0, 1)
-	require.Error(t, err)
-	span := r.Span("receive")
-	assert.Equal(t, []string{"_OTHER", err.Error()}, []string{span.Failure(), span.GetStatus().GetMessage()})
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		_, err := h.Pull().PullFrom(t.Context(), nil, 0, 1)
+		require.Error(t, err)
+		span := h.Span("receive")
+		assert.Equal(t, []string{"_OTHER", err.Error()}, []string{span.Failure(), span.GetStatus().GetMessage()})
+	}, harness.Constructor)
 }

@@ -3,7 +3,6 @@ package hooks_test
 import (
 	"context"
 	"errors"
-	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -14,7 +13,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 )
@@ -51,21 +49,22 @@ func outcomes(spans []harness.Span) (all []string) {
 }
 
 func TestRetriesStayInTheTrace(t *testing.T) {
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := harness.New(t, way)
-		r.Send(t.Context(), r.Producer(), r.Message())
-		r.Push(failing(2))
-		spans := r.Spans("process", 3)
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		h.Send(t.Context(), h.Producer(), h.Message())
+		h.Push(failing(2))
+		spans := h.Spans("process", 3)
 		assert.Equal(t, []string{"RECONSUME_LATER", "RECONSUME_LATER #1", "ok #2"}, outcomes(spans))
 		assert.Equal(t, "not yet", spans[0].GetStatus().GetMessage())
 		for _, span := range spans {
-			assert.Equal(t, r.Span("send").ID(), span.Parent())
-			span.Has(t, "m.destination.name", r.Topic, "r.message.type", "", "r.message.delay_time_level", "")
+			assert.Equal(t, h.Span("send").ID(), span.Parent())
+			span.Has(t, "m.destination.name", h.Topic, "r.message.type", "", "r.message.delay_time_level", "")
 		}
 	})
 }
 
 func TestWhatAResultMeans(t *testing.T) {
+	t.Parallel()
 	const suspend = "SUSPEND_CURRENT_QUEUE_A_MOMENT"
 	orderly, once := consumer.WithConsumerOrder(true), consumer.WithMaxReconsumeTimes(0)
 	for name, test := range map[string]struct {
@@ -98,94 +97,90 @@ func TestWhatAResultMeans(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			const work = 50 * time.Millisecond
-			r := harness.New(t, harness.Option)
-			r.Send(t.Context(), r.Producer(), r.Message())
-			r.Push(func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
-				time.Sleep(work)
-				return test.handler(ctx, msgs...)
-			}, test.opts...)
-			if test.dead {
-				dead := deadLetters(r)
-				dead.Consume()
-				assert.Equal(t, r.Span("send").ID(), dead.Span("process").Parent())
-			}
-			spans := r.Spans("process", len(test.want))
-			assert.Equal(t, test.want, outcomes(spans))
-			assert.GreaterOrEqual(t, spans[0].Duration(), work)
-			spans[0].Has(t, "r.consumption_model", map[string]string{"broadcast": "broadcasting"}[name])
+			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+				const work = 50 * time.Millisecond
+				h := s.New(t)
+				h.Send(t.Context(), h.Producer(), h.Message())
+				h.Push(func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+					time.Sleep(work)
+					return test.handler(ctx, msgs...)
+				}, test.opts...)
+				if test.dead {
+					dead := deadLetters(h)
+					dead.Consume()
+					assert.Equal(t, h.Span("send").ID(), dead.Span("process").Parent())
+				}
+				spans := h.Spans("process", len(test.want))
+				assert.Equal(t, test.want, outcomes(spans))
+				assert.GreaterOrEqual(t, spans[0].Duration(), work)
+				spans[0].Has(t, "r.consumption_model", map[string]string{"broadcast": "broadcasting"}[name])
+			}, harness.Option)
 		})
 	}
 }
 
 func TestASuccessWithAnErrorIsASuccess(t *testing.T) {
-	t.Parallel()
-	r := harness.New(t, harness.Option)
-	r.Send(t.Context(), r.Producer(), r.Message())
-	r.Push(func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
-		return consumer.ConsumeSuccess, (*strconv.NumError)(nil) // whose Error method panics
-	})
-	span := r.Span("process")
-	assert.Empty(t, span.Failure())
-	require.Len(t, span.GetEvents(), 1)
-	assert.Equal(t, "exception", span.GetEvents()[0].GetName())
-}
-
-// outermost puts an interceptor between the client and the hooks.
-func outermost(i primitive.Interceptor) consumer.Option {
-	return clientcompat.Option(consumer.WithInterceptor(), func(o clientcompat.Options) {
-		*o.Interceptors() = slices.Insert(*o.Interceptors(), 0, i)
-	})
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		h.Send(t.Context(), h.Producer(), h.Message())
+		h.Push(func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+			return consumer.ConsumeSuccess, (*strconv.NumError)(nil) // whose Error method panics
+		})
+		span := h.Span("process")
+		assert.Empty(t, span.Failure())
+		require.Len(t, span.GetEvents(), 1)
+		assert.Equal(t, "exception", span.GetEvents()[0].GetName())
+	}, harness.Option)
 }
 
 func TestAHandlerPanics(t *testing.T) {
-	t.Parallel()
-	r := harness.New(t, harness.Option)
-	r.Send(t.Context(), r.Producer(), r.Message())
-	boom := errors.New("boom")
-	var reached atomic.Bool
-	c := r.Push(func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) { panic(boom) },
-		outermost(func(ctx context.Context, req, reply any, next primitive.Invoker) error {
-			defer func() {
-				reached.Store(recover() == any(boom))
-				panic(boom)
-			}()
-			return next(ctx, req, reply)
-		}))
-	span := r.Span("process")
-	assert.Equal(t, []string{"panic", "panic: boom"}, []string{span.Failure(), span.GetStatus().GetMessage()})
-	span.Has(t, "r.consume_result", "")
-	harness.Until(t, "the same panic to reach the client", reached.Load)
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		h.Send(t.Context(), h.Producer(), h.Message())
+		boom := errors.New("boom")
+		var reached atomic.Bool
+		c := h.Push(func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) { panic(boom) },
+			harness.Outermost(func(ctx context.Context, req, reply any, next primitive.Invoker) error {
+				defer func() {
+					reached.Store(recover() == any(boom))
+					panic(boom)
+				}()
+				return next(ctx, req, reply)
+			}))
+		span := h.Span("process")
+		assert.Equal(t, []string{"panic", "panic: boom"}, []string{span.Failure(), span.GetStatus().GetMessage()})
+		span.Has(t, "r.consume_result", "")
+		harness.Until(t, "the same panic to reach the client", reached.Load)
 
-	require.NoError(t, c.Shutdown())
-	offset, err := r.Pull().CurrentOffset(&primitive.MessageQueue{Topic: r.Topic, BrokerName: "broker-a"})
-	require.NoError(t, err)
-	assert.LessOrEqual(t, offset, int64(0), "nothing was acknowledged")
+		require.NoError(t, c.Shutdown())
+		offset, err := h.Pull().CurrentOffset(&primitive.MessageQueue{Topic: h.Topic, BrokerName: "broker-a"})
+		require.NoError(t, err)
+		assert.LessOrEqual(t, offset, int64(0), "nothing was acknowledged")
+	}, harness.Option)
 }
 
 func TestSeveralMessagesInOneCall(t *testing.T) {
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := harness.New(t, way)
-		p := untraced(r).Producer()
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		p := untraced(h).Producer()
 		for _, parent := range []string{traceparent(idA), traceparent(idB), "", "malformed"} {
-			r.Send(t.Context(), p, r.Message("traceparent", parent))
+			h.Send(t.Context(), p, h.Message("traceparent", parent))
 		}
 		handled := make(chan string, 1)
-		r.Push(func(ctx context.Context, _ ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+		h.Push(func(ctx context.Context, _ ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 			handled <- harness.IDOf(ctx)
 			return consumer.ConsumeRetryLater, nil
 		}, consumer.WithConsumeMessageBatchMaxSize(4), consumer.WithMaxReconsumeTimes(0))
 
-		process := r.Span("process")
+		process := h.Span("process")
 		assert.Equal(t, process.ID(), harness.Next(t, handled))
 		assert.Empty(t, process.Parent())
 		assert.Equal(t, []string{idA, idB}, process.Linked())
 		process.Has(t, "m.batch.message_count", "4", "m.message.id", "", "error.type", "RECONSUME_LATER")
-		for i, deliver := range r.Spans("deliver", 4) {
+		for i, deliver := range h.Spans("deliver", 4) {
 			assert.Equal(t, []string{idA, idB, process.ID(), process.ID()}[i], deliver.Parent())
 			assert.Equal(t, [][]string{{process.ID()}, {process.ID()}, nil, nil}[i], deliver.Linked())
-			deliver.Has(t, "r.queue_offset", strconv.Itoa(i), "m.consumer.group.name", r.Group,
+			deliver.Has(t, "r.queue_offset", strconv.Itoa(i), "m.consumer.group.name", h.Group,
 				"error.type", "RECONSUME_LATER", "r.dead_letter", "true")
 		}
 	})
@@ -193,27 +188,28 @@ func TestSeveralMessagesInOneCall(t *testing.T) {
 
 func TestDuplicates(t *testing.T) {
 	broadcast := consumer.WithConsumerModel(consumer.BroadCasting)
-	t.Parallel()
-	r := harness.New(t, harness.Option)
-	p, msg := r.Producer(), r.Message()
-	r.Send(t.Context(), p, msg)
-	first := r.Consume()
-	harness.Next(t, first)
-	r.Span("process")
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		p, msg := h.Producer(), h.Message()
+		h.Send(t.Context(), p, msg)
+		first := h.Consume()
+		harness.Next(t, first)
+		h.Span("process")
 
-	// None of these has had the message before.
-	elsewhere := r.With(func(o *harness.Harness) { o.Cluster = cluster.Embedded(t) })
-	elsewhere.Send(t.Context(), elsewhere.Producer(), r.Message("UNIQ_KEY", msg.GetProperty("UNIQ_KEY")))
-	elsewhere.Consume()
-	r.With(func(o *harness.Harness) { o.Group = r.Cluster.Group(t) }).Consume()
-	listeners := r.With(func(o *harness.Harness) { o.Group = r.Cluster.Group(t) })
-	listeners.Consume(broadcast)
-	listeners.Consume(broadcast)
-	assert.Equal(t, []string{"ok", "ok", "ok", "ok", "ok"}, outcomes(r.Spans("process", 5)))
+		// None of these has had the message before.
+		elsewhere := h.With(func(o *harness.Harness) { o.Cluster = cluster.Embedded(t) })
+		elsewhere.Send(t.Context(), elsewhere.Producer(), h.Message("UNIQ_KEY", msg.GetProperty("UNIQ_KEY")))
+		elsewhere.Consume()
+		h.With(func(o *harness.Harness) { o.Group = h.Cluster.Group(t) }).Consume()
+		listeners := h.With(func(o *harness.Harness) { o.Group = h.Cluster.Group(t) })
+		listeners.Consume(broadcast)
+		listeners.Consume(broadcast)
+		assert.Equal(t, []string{"ok", "ok", "ok", "ok", "ok"}, outcomes(h.Spans("process", 5)))
 
-	r.Send(t.Context(), p, msg)
-	assert.Equal(t, msg.GetProperty("UNIQ_KEY"), harness.Next(t, first).MsgId, "it is still delivered")
-	for _, outcome := range outcomes(r.Spans("process", 9)[5:]) {
-		assert.Equal(t, "ok duplicate", outcome)
-	}
+		h.Send(t.Context(), p, msg)
+		assert.Equal(t, msg.GetProperty("UNIQ_KEY"), harness.Next(t, first).MsgId, "it is still delivered")
+		for _, outcome := range outcomes(h.Spans("process", 9)[5:]) {
+			assert.Equal(t, "ok duplicate", outcome)
+		}
+	}, harness.Option)
 }

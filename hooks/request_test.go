@@ -24,12 +24,13 @@ func requestAsync(ctx context.Context, t testing.TB, p rocketmq.Producer, ttl ti
 }
 
 func TestRequest(t *testing.T) {
+	t.Parallel()
 	for _, async := range []bool{false, true} {
 		t.Run(map[bool]string{false: "sync", true: "async"}[async], func(t *testing.T) {
-			harness.Each(t, func(t *testing.T, way harness.Way) {
-				r := harness.New(t, way)
-				answer(r)
-				p, caller, msg := r.Producer(), r.Caller(), r.Message()
+			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+				h := s.New(t)
+				startReplier(h)
+				p, caller, msg := h.Producer(), h.Caller(), h.Message()
 				var reply *primitive.Message
 				if async {
 					reply = harness.Next(t, requestAsync(caller, t, p, harness.Patience, msg))
@@ -40,8 +41,8 @@ func TestRequest(t *testing.T) {
 				}
 				require.Equal(t, "reply", string(reply.Body))
 
-				request, process := r.Span("request"), r.Span("process")
-				spans := r.Exported()
+				request, process := h.Span("request"), h.Span("process")
+				spans := h.Exported()
 				replied := spans[slices.IndexFunc(spans, func(s harness.Span) bool { return s.ID() == carried(reply) })]
 				assert.Equal(t, "send (reply)", replied.GetName())
 				assert.Equal(t, []string{harness.IDOf(caller), request.ID(), process.ID()},
@@ -59,48 +60,52 @@ func TestRequest(t *testing.T) {
 
 func TestAnUnansweredRequest(t *testing.T) {
 	const ttl = 200 * time.Millisecond
-	t.Parallel()
-	r := harness.New(t, harness.Constructor)
-	p := r.Producer()
-	_, err := p.Request(t.Context(), ttl, r.Message())
-	require.Error(t, err)
-	requestAsync(t.Context(), t, p, ttl, r.Message())
-	for _, span := range r.Spans("request", 2) {
-		assert.Equal(t, "timeout", span.Failure())
-		assert.GreaterOrEqual(t, span.Duration(), ttl)
-	}
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		p := h.Producer()
+		_, err := p.Request(t.Context(), ttl, h.Message())
+		require.Error(t, err)
+		requestAsync(t.Context(), t, p, ttl, h.Message())
+		for _, span := range h.Spans("request", 2) {
+			assert.Equal(t, "timeout", span.Failure())
+			assert.GreaterOrEqual(t, span.Duration(), ttl)
+		}
+	}, harness.Constructor)
 }
 
 func TestARefusedAsyncRequest(t *testing.T) {
-	t.Parallel()
-	r := faulty(t, harness.Constructor, broker.Fault{Code: 13})
-	assert.Nil(t, harness.Next(t, requestAsync(t.Context(), t, r.Producer(), harness.Patience, r.Message())))
-	assert.Equal(t, "broker_13", r.Span("request").Failure())
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := withSendFault(t, s, broker.Fault{Code: 13})
+		assert.Nil(t, harness.Next(t, requestAsync(t.Context(), t, h.Producer(), harness.Patience, h.Message())))
+		assert.Equal(t, "broker_13", h.Span("request").Failure())
+	}, harness.Constructor)
 }
 
 func TestRequestWithTheOptionSendsNothing(t *testing.T) {
-	t.Parallel()
-	r := harness.On(t, cluster.Embedded(t), harness.Option)
-	msg := r.Message()
-	_, err := r.Producer().Request(t.Context(), time.Second, msg)
-	require.ErrorContains(t, err, "NewProducer")
-	assert.Equal(t, "needs_constructor", r.Span("request").Failure())
-	assert.Zero(t, r.Cluster.Fake.Requests(broker.Send, r.Topic))
-	assert.Empty(t, carried(msg))
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.On(cluster.Embedded(t)).New(t)
+		msg := h.Message()
+		_, err := h.Producer().Request(t.Context(), time.Second, msg)
+		require.ErrorContains(t, err, "NewProducer")
+		assert.Equal(t, "needs_constructor", h.Span("request").Failure())
+		assert.Zero(t, h.Cluster.Fake.Requests(broker.Send, h.Topic))
+		assert.Empty(t, carried(msg))
+	}, harness.Option)
 }
 
 func TestRequestAsyncWithTheOptionSendsOnce(t *testing.T) {
-	t.Parallel()
-	r := harness.New(t, harness.Option)
-	answer(r)
-	p, msg := r.Producer(), r.Message()
-	require.NotNil(t, harness.Next(t, requestAsync(r.Caller(), t, p, harness.Patience, msg)))
-	request, process := r.Span("request"), r.Span("process")
-	assert.Equal(t, request.ID(), process.Parent())
-	request.Has(t, "m.message.id", process.Attr("messaging.message.id"), "error.type", "")
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		startReplier(h)
+		p, msg := h.Producer(), h.Message()
+		require.NotNil(t, harness.Next(t, requestAsync(h.Caller(), t, p, harness.Patience, msg)))
+		request, process := h.Span("request"), h.Span("process")
+		assert.Equal(t, request.ID(), process.Parent())
+		request.Has(t, "m.message.id", process.Attr("messaging.message.id"), "error.type", "")
 
-	// Forwarded, it has all a request's properties, but is an ordinary send.
-	result := harness.Next(t, sendAsync(t.Context(), t, p, msg)).result
-	assert.EqualValues(t, 1, result.QueueOffset, "one message before it")
-	assert.Empty(t, r.Span("send").Parent())
+		// Forwarded, it has all a request's properties, but is an ordinary send.
+		result := harness.Next(t, sendAsync(t.Context(), t, p, msg)).result
+		assert.EqualValues(t, 1, result.QueueOffset, "one message before it")
+		assert.Empty(t, h.Span("send").Parent())
+	}, harness.Option)
 }

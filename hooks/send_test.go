@@ -24,15 +24,15 @@ import (
 )
 
 func TestSendAndProcess(t *testing.T) {
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := harness.New(t, way)
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
 		sender, receiver := cluster.Name("sender"), cluster.Name("receiver")
-		caller := r.Caller()
-		result := r.Send(caller, r.Producer(producer.WithInstanceName(sender)), r.Message("TAGS", "paid", "KEYS", "order-1"))
-		got := harness.Next(t, r.Consume(consumer.WithInstance(receiver)))
+		caller := h.Caller()
+		result := h.Send(caller, h.Producer(producer.WithInstanceName(sender)), h.Message("TAGS", "paid", "KEYS", "order-1"))
+		got := harness.Next(t, h.Consume(consumer.WithInstance(receiver)))
 
-		send, process := r.Span("send"), r.Span("process")
-		assert.Len(t, r.Exported(), 2)
+		send, process := h.Span("send"), h.Span("process")
+		assert.Len(t, h.Exported(), 2)
 		assert.Equal(t, harness.IDOf(caller), send.Parent())
 		assert.Equal(t, send.ID(), process.Parent())
 		assert.Equal(t, []string{send.ID()}, process.Linked())
@@ -41,59 +41,61 @@ func TestSendAndProcess(t *testing.T) {
 		assert.Equal(t, tracepb.Span_SPAN_KIND_CONSUMER, process.GetKind())
 		assert.Equal(t, hooks.ScopeName+hooks.Version, send.Scope.GetScope().GetName()+send.Scope.GetScope().GetVersion())
 
-		host, port, _ := net.SplitHostPort(r.Cluster.BrokerAddr)
+		host, port, _ := net.SplitHostPort(h.Cluster.BrokerAddr)
 		ip, _, _ := strings.Cut(send.Attr("messaging.client.id"), "@")
 		want := func(operation, instance string, more ...string) map[string]string {
 			return map[string]string{
 				"m.system": "rocketmq", "m.operation.name": operation, "m.operation.type": operation,
-				"m.destination.name": r.Topic, "m.destination.partition.id": "0", "m.message.id": result.MsgID,
+				"m.destination.name": h.Topic, "m.destination.partition.id": "0", "m.message.id": result.MsgID,
 				"m.message.body.size": "4", "m.client.id": ip + "@" + instance, "server.address": host, "server.port": port,
 				"r.queue_offset": "0", "r.message.tag": "paid", "r.message.key": "order-1", more[0]: more[1], more[2]: more[3],
 			}
 		}
-		assert.Equal(t, want("send", sender, "r.producer_group", r.ProducerGroup(), "r.send_result", "SEND_OK"), send.Attrs())
-		assert.Equal(t, want("process", receiver, "m.consumer.group.name", r.Group, "r.consume_result", "CONSUME_SUCCESS"), process.Attrs())
+		assert.Equal(t, want("send", sender, "r.producer_group", h.ProducerGroup(), "r.send_result", "SEND_OK"), send.Attrs())
+		assert.Equal(t, want("process", receiver, "m.consumer.group.name", h.Group, "r.consume_result", "CONSUME_SUCCESS"), process.Attrs())
 	}, harness.Option, harness.Constructor, harness.Both)
 }
 
 func TestAnOptionGivenTwiceTracesOnce(t *testing.T) {
-	t.Parallel()
-	r := harness.New(t, harness.Option)
-	r.Send(t.Context(), r.Producer(r.Tel.ProducerOption()), r.Message())
-	r.Consume(r.Tel.ConsumerOption())
-	assert.Equal(t, r.Span("send").ID(), r.Span("process").Parent())
-	assert.Len(t, r.Exported(), 2)
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		h.Send(t.Context(), h.Producer(h.Hooks().ProducerOption()), h.Message())
+		h.Consume(h.Hooks().ConsumerOption())
+		assert.Equal(t, h.Span("send").ID(), h.Span("process").Parent())
+		assert.Len(t, h.Exported(), 2)
+	}, harness.Option)
 }
 
 func TestAnEarlierInterceptorReplacesTheContext(t *testing.T) {
-	t.Parallel()
-	r := harness.New(t, harness.Untraced)
-	detach := func(_ context.Context, req, reply any, next primitive.Invoker) error {
-		return next(t.Context(), req, reply)
-	}
-	require.NoError(t, r.Producer(producer.WithInterceptor(detach), r.Tel.ProducerOption()).SendOneWay(r.Caller(), r.Message()))
-	assert.Empty(t, r.Span("send").Parent())
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		detach := func(_ context.Context, req, reply any, next primitive.Invoker) error {
+			return next(t.Context(), req, reply)
+		}
+		require.NoError(t, h.Producer(producer.WithInterceptor(detach), h.Hooks().ProducerOption()).SendOneWay(h.Caller(), h.Message()))
+		assert.Empty(t, h.Span("send").Parent())
+	}, harness.Untraced)
 }
 
 func TestEverySendModeReachesItsConsumer(t *testing.T) {
-	eachSendMode(t, func(r *harness.Harness, send func(context.Context, ...*primitive.Message)) {
-		caller := withBaggage(r.Caller(), r, "tenant=acme")
-		send(caller, r.Message())
-		got := harness.Next(r, r.Consume())
+	eachSendMode(t, func(h *harness.Harness, send func(context.Context, ...*primitive.Message)) {
+		caller := withBaggage(h.Caller(), h, "tenant=acme")
+		send(caller, h.Message())
+		got := harness.Next(h, h.Consume())
 
-		span := r.Span("send")
-		assert.Equal(r, harness.IDOf(caller), span.Parent())
-		assert.Equal(r, span.ID(), r.Span("process").Parent())
-		assert.Equal(r, "tenant=acme", got.GetProperty("baggage"))
-		span.Has(r, "m.message.id", got.MsgId)
+		span := h.Span("send")
+		assert.Equal(h, harness.IDOf(caller), span.Parent())
+		assert.Equal(h, span.ID(), h.Span("process").Parent())
+		assert.Equal(h, "tenant=acme", got.GetProperty("baggage"))
+		span.Has(h, "m.message.id", got.MsgId)
 	})
 }
 
 func TestASendThatCannotKnowClaimsNoOutcome(t *testing.T) {
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := faulty(t, way, broker.Fault{Code: 13})
-		require.NoError(t, r.Producer().SendOneWay(t.Context(), r.Message()))
-		span := r.Span("send")
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := withSendFault(t, s, broker.Fault{Code: 13})
+		require.NoError(t, h.Producer().SendOneWay(t.Context(), h.Message()))
+		span := h.Span("send")
 		span.Has(t, "r.send_result", "", "r.queue_offset", "", "m.destination.partition.id", "")
 		assert.Equal(t, tracepb.Status_STATUS_CODE_UNSET, span.GetStatus().GetCode())
 	})
@@ -101,15 +103,15 @@ func TestASendThatCannotKnowClaimsNoOutcome(t *testing.T) {
 
 func TestAsyncSend(t *testing.T) {
 	const delay = 200 * time.Millisecond
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := faulty(t, way, broker.Fault{Code: 13, Delay: delay, Times: 1})
-		p := r.Producer()
-		require.ErrorContains(t, harness.Next(t, sendAsync(t.Context(), t, p, r.Message())).err, "CODE: 13")
-		require.NoError(t, harness.Next(t, sendAsync(t.Context(), t, p, r.Message())).err)
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := withSendFault(t, s, broker.Fault{Code: 13, Delay: delay, Times: 1})
+		p := h.Producer()
+		require.ErrorContains(t, harness.Next(t, sendAsync(t.Context(), t, p, h.Message())).err, "CODE: 13")
+		require.NoError(t, harness.Next(t, sendAsync(t.Context(), t, p, h.Message())).err)
 
-		spans := r.Spans("send", 2)
-		assert.Equal(t, 2, r.Cluster.Fake.Requests(broker.Send, r.Topic))
-		if way == harness.Option {
+		spans := h.Spans("send", 2)
+		assert.Equal(t, 2, h.Cluster.Fake.Requests(broker.Send, h.Topic))
+		if s.Way == harness.Option {
 			assert.Empty(t, spans[0].Failure())
 			spans[0].Has(t, "r.send_result", "")
 			spans[1].Has(t, "r.send_result", "")
@@ -122,6 +124,7 @@ func TestAsyncSend(t *testing.T) {
 }
 
 func TestFailedSends(t *testing.T) {
+	t.Parallel()
 	for want, fault := range map[string]broker.Fault{
 		"broker_13":           {Code: 13, Remark: "the message is illegal"},
 		"FLUSH_DISK_TIMEOUT":  {Code: 10},
@@ -130,10 +133,10 @@ func TestFailedSends(t *testing.T) {
 		"timeout":             {Hang: true},
 	} {
 		t.Run(want, func(t *testing.T) {
-			harness.Each(t, func(t *testing.T, way harness.Way) {
-				r := faulty(t, way, fault)
-				_, _ = r.Producer(producer.WithRetry(0)).SendSync(t.Context(), r.Message())
-				span := r.Span("send")
+			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+				h := withSendFault(t, s, fault)
+				_, _ = h.Producer(producer.WithRetry(0)).SendSync(t.Context(), h.Message())
+				span := h.Span("send")
 				assert.Equal(t, want, span.Failure())
 				assert.Contains(t, span.GetStatus().GetMessage(), fault.Remark)
 				assert.NotEmpty(t, span.Attr("messaging.message.id"))
@@ -143,46 +146,48 @@ func TestFailedSends(t *testing.T) {
 }
 
 func TestSendToAnUnknownTopic(t *testing.T) {
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := harness.On(t, cluster.Second(t), way)
-		r.Topic = cluster.Name("unknown")
-		p := r.Producer()
-		_, err := p.SendSync(t.Context(), r.Message())
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.On(cluster.Second(t)).New(t)
+		h.Topic = cluster.Name("unknown")
+		p := h.Producer()
+		_, err := p.SendSync(t.Context(), h.Message())
 		require.Error(t, err)
-		require.Error(t, p.SendAsync(t.Context(), nil, r.Message()))
-		for _, span := range r.Spans("send", 2) {
+		require.Error(t, p.SendAsync(t.Context(), nil, h.Message()))
+		for _, span := range h.Spans("send", 2) {
 			assert.Equal(t, "no_route", span.Failure())
 		}
 	})
 }
 
 func TestSendsThatTheClientRefusesOutright(t *testing.T) {
-	t.Parallel()
-	r := harness.New(t, harness.Constructor)
-	p := r.Producer()
-	send := func(msgs ...*primitive.Message) error {
-		_, err := p.SendSync(t.Context(), msgs...)
-		return err
-	}
-	require.ErrorIs(t, send(), mqerrors.ErrMessageEmpty)
-	require.ErrorIs(t, send(primitive.NewMessage("", nil)), mqerrors.ErrTopicEmpty)
-	require.ErrorIs(t, send(r.Message(), primitive.NewMessage("other", nil)), mqerrors.ErrMultipleTopics)
-	require.NoError(t, p.Shutdown())
-	require.ErrorIs(t, p.SendOneWay(t.Context(), r.Message()), mqerrors.ErrNotRunning)
-	require.ErrorIs(t, p.SendAsync(t.Context(), nil, r.Message()), mqerrors.ErrNotRunning)
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		p := h.Producer()
+		send := func(msgs ...*primitive.Message) error {
+			_, err := p.SendSync(t.Context(), msgs...)
+			return err
+		}
+		require.ErrorIs(t, send(), mqerrors.ErrMessageEmpty)
+		require.ErrorIs(t, send(primitive.NewMessage("", nil)), mqerrors.ErrTopicEmpty)
+		require.ErrorIs(t, send(h.Message(), primitive.NewMessage("other", nil)), mqerrors.ErrMultipleTopics)
+		require.NoError(t, p.Shutdown())
+		require.ErrorIs(t, p.SendOneWay(t.Context(), h.Message()), mqerrors.ErrNotRunning)
+		require.ErrorIs(t, p.SendAsync(t.Context(), nil, h.Message()), mqerrors.ErrNotRunning)
 
-	var got []string
-	for _, span := range r.Exported() {
-		got = append(got, strings.Replace(span.GetName(), r.Topic, "T", 1)+": "+span.Failure())
-	}
-	assert.Equal(t, []string{
-		"send: invalid_message", "send: invalid_message",
-		"send T: invalid_message", "create T: invalid_message", "create other: invalid_message",
-		"send T: not_running", "send T: not_running",
-	}, got)
+		var got []string
+		for _, span := range h.Exported() {
+			got = append(got, strings.Replace(span.GetName(), h.Topic, "T", 1)+": "+span.Failure())
+		}
+		assert.Equal(t, []string{
+			"send: invalid_message", "send: invalid_message",
+			"send T: invalid_message", "create T: invalid_message", "create other: invalid_message",
+			"send T: not_running", "send T: not_running",
+		}, got)
+	}, harness.Constructor)
 }
 
 func TestKindsOfMessage(t *testing.T) {
+	t.Parallel()
 	soon := strconv.FormatInt(time.Now().Add(5*time.Second).UnixMilli(), 10)
 	for name, test := range map[string]struct{ properties, want []string }{
 		"plain":   {nil, []string{"r.message.type", "", "r.message.tag", "", "r.message.key", "", "r.message.keys", ""}},
@@ -196,68 +201,69 @@ func TestKindsOfMessage(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			r := harness.New(t, harness.Option)
-			r.Send(t.Context(), r.Producer(producer.WithQueueSelector(producer.NewHashQueueSelector())), r.Message(test.properties...))
-			got := harness.Next(t, r.Consume())
-			send, process := r.Span("send"), r.Span("process")
-			assert.Equal(t, send.ID(), process.Parent())
-			send.Has(t, test.want...)
-			if strings.HasPrefix(name, "timer") && got.GetProperty("TIMER_OUT_MS") == "" {
-				// RocketMQ 4 has no timers, and a time that has passed needs none.
-				process.Has(t, "r.message.type", "")
-			} else {
-				process.Has(t, test.want...)
-			}
-			if send.Attr("messaging.rocketmq.message.type") == "delay" {
-				send.Has(t, "r.queue_offset", "")
-			}
+			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+				h := s.New(t)
+				h.Send(t.Context(), h.Producer(producer.WithQueueSelector(producer.NewHashQueueSelector())), h.Message(test.properties...))
+				got := harness.Next(t, h.Consume())
+				send, process := h.Span("send"), h.Span("process")
+				assert.Equal(t, send.ID(), process.Parent())
+				send.Has(t, test.want...)
+				if strings.HasPrefix(name, "timer") && got.GetProperty("TIMER_OUT_MS") == "" {
+					// RocketMQ 4 has no timers, and a time that has passed needs none.
+					process.Has(t, "r.message.type", "")
+				} else {
+					process.Has(t, test.want...)
+				}
+				if send.Attr("messaging.rocketmq.message.type") == "delay" {
+					send.Has(t, "r.queue_offset", "")
+				}
+			}, harness.Option)
 		})
 	}
 }
 
 func TestCompressedBody(t *testing.T) {
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := harness.New(t, way)
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
 		body := bytes.Repeat([]byte("x"), 10_000)
-		r.Send(t.Context(), r.Producer(), primitive.NewMessage(r.Topic, body))
-		assert.Equal(t, body, harness.Next(t, r.Consume()).Body)
-		r.Span("send").Has(t, "m.message.body.size", "10000")
-		r.Span("process").Has(t, "m.message.body.size", "10000")
+		h.Send(t.Context(), h.Producer(), primitive.NewMessage(h.Topic, body))
+		assert.Equal(t, body, harness.Next(t, h.Consume()).Body)
+		h.Span("send").Has(t, "m.message.body.size", "10000")
+		h.Span("process").Has(t, "m.message.body.size", "10000")
 	})
 }
 
 func TestNamespace(t *testing.T) {
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := harness.New(t, way)
-		r.Cluster.CreateTopic(t, "shop%"+r.Topic, 1)
-		r.Cluster.CreateTopic(t, "%RETRY%shop%"+r.Group, 1)
-		r.Send(t.Context(), r.Producer(producer.WithNamespace("shop")), r.Message())
-		r.Push(failing(1), consumer.WithNamespace("shop"))
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		h.Cluster.CreateTopic(t, "shop%"+h.Topic, 1)
+		h.Cluster.CreateTopic(t, "%RETRY%shop%"+h.Group, 1)
+		h.Send(t.Context(), h.Producer(producer.WithNamespace("shop")), h.Message())
+		h.Push(failing(1), consumer.WithNamespace("shop"))
 
-		r.Span("send").Has(t, "m.destination.name", r.Topic, "r.namespace", "shop", "r.producer_group", r.ProducerGroup())
-		for _, process := range r.Spans("process", 2) {
-			process.Has(t, "m.destination.name", r.Topic, "r.namespace", "shop", "m.consumer.group.name", r.Group)
+		h.Span("send").Has(t, "m.destination.name", h.Topic, "r.namespace", "shop", "r.producer_group", h.ProducerGroup())
+		for _, process := range h.Spans("process", 2) {
+			process.Has(t, "m.destination.name", h.Topic, "r.namespace", "shop", "m.consumer.group.name", h.Group)
 		}
 	})
 }
 
 func TestTextStaysText(t *testing.T) {
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := harness.New(t, way)
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
 		long := strings.Repeat("订单", 500)
-		r.Send(t.Context(), r.Producer(), r.Message("KEYS", "k\xff "+long, "TAGS", "t\xff"))
+		h.Send(t.Context(), h.Producer(), h.Message("KEYS", "k\xff "+long, "TAGS", "t\xff"))
 		keys := make(chan string, 1)
-		r.Push(func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+		h.Push(func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 			keys <- msgs[0].GetKeys()
 			return consumer.ConsumeRetryLater, &net.AddrError{Err: "bad \xff byte"}
 		}, consumer.WithMaxReconsumeTimes(0))
 
 		// A real broker mends the byte itself.
 		assert.Equal(t, "k\uFFFD "+long, strings.ToValidUTF8(harness.Next(t, keys), "\uFFFD"))
-		for _, span := range []harness.Span{r.Span("send"), r.Span("process")} {
+		for _, span := range []harness.Span{h.Span("send"), h.Span("process")} {
 			span.Has(t, "r.message.key", "k\uFFFD", "r.message.tag", "t\uFFFD", "r.message.keys", "[k\uFFFD "+long+"]")
 		}
-		assert.Equal(t, "bad \uFFFD byte", r.Span("process").GetStatus().GetMessage())
+		assert.Equal(t, "bad \uFFFD byte", h.Span("process").GetStatus().GetMessage())
 	})
 }

@@ -1,5 +1,5 @@
-// Package harness is what the library's tests stand on: a cluster, a collector, a
-// telemetry handle, and real clients that are traced in a chosen way.
+// Package harness gives a test a cluster, a collector, a pipeline that exports to
+// it, and real clients that are traced in a chosen way.
 package harness
 
 import (
@@ -11,7 +11,9 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
 	"github.com/stretchr/testify/require"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
+	"github.com/rocketmqotel/rocketmq-otel/hooks"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
@@ -53,22 +55,27 @@ type Harness struct {
 	testing.TB
 	Cluster      *cluster.Cluster
 	Collector    *collector.Collector
-	Tel          *otelmq.Telemetry
+	Tel          *otelmq.Telemetry     // only on StartPipeline
+	Processor    *otelmq.SpanProcessor // only on ProcessorPipeline
 	Way          Way
+	Pipeline     Pipeline
 	Topic, Group string
+
+	// Where there is no Tel.
+	hooks    *hooks.Hooks
+	provider *sdktrace.TracerProvider
 }
 
-// New returns a harness on the real cluster if there is one, or else an embedded one.
+// New returns a harness with [otelmq.Start], on the real cluster if there is one, or
+// else an embedded one. [Setup.New] gives the other pipelines.
 func New(t testing.TB, way Way, opts ...otelmq.Option) *Harness {
 	return On(t, cluster.New(t), way, opts...)
 }
 
-// On returns a harness on cluster.
+// On is [New] on cluster.
 func On(t testing.TB, cluster *cluster.Cluster, way Way, opts ...otelmq.Option) *Harness {
 	t.Helper()
-	r := &Harness{TB: t, Cluster: cluster, Collector: Collector(t), Way: way, Topic: cluster.Topic(t), Group: cluster.Group(t)}
-	r.Tel = Start(t, append([]otelmq.Option{otelmq.WithEndpoint(r.Collector.GRPCURL())}, opts...)...)
-	return r
+	return Setup{Way: way, Pipeline: StartPipeline, Cluster: cluster, Export: opts}.New(t)
 }
 
 // Collector starts a collector.
@@ -104,38 +111,38 @@ func Run(t testing.TB, c client, err error) {
 
 // ProducerOptions returns the options of a producer that shares nothing. Ours
 // comes first, so that every test shows that it sees the later ones.
-func (r *Harness) ProducerOptions(more ...producer.Option) (opts []producer.Option) {
-	if r.Way.hasOption() {
-		opts = append(opts, r.Tel.ProducerOption())
+func (h *Harness) ProducerOptions(more ...producer.Option) (opts []producer.Option) {
+	if h.Way.hasOption() {
+		opts = append(opts, h.Hooks().ProducerOption())
 	}
-	return append(append(opts, producer.WithNameServer(r.Cluster.NameServers),
-		producer.WithGroupName(r.ProducerGroup()), producer.WithInstanceName(cluster.Name("producer"))), more...)
+	return append(append(opts, producer.WithNameServer(h.Cluster.NameServers),
+		producer.WithGroupName(h.ProducerGroup()), producer.WithInstanceName(cluster.Name("producer"))), more...)
 }
 
 // ProducerGroup returns the group of the harness's producers.
-func (r *Harness) ProducerGroup() string { return "p" + r.Group }
+func (h *Harness) ProducerGroup() string { return "p" + h.Group }
 
 // ConsumerOptions is ProducerOptions for a consumer.
-func (r *Harness) ConsumerOptions(more ...consumer.Option) (opts []consumer.Option) {
-	if r.Way.hasOption() {
-		opts = append(opts, r.Tel.ConsumerOption())
+func (h *Harness) ConsumerOptions(more ...consumer.Option) (opts []consumer.Option) {
+	if h.Way.hasOption() {
+		opts = append(opts, h.Hooks().ConsumerOption())
 	}
-	return append(append(opts, consumer.WithNameServer(r.Cluster.NameServers), consumer.WithGroupName(r.Group),
+	return append(append(opts, consumer.WithNameServer(h.Cluster.NameServers), consumer.WithGroupName(h.Group),
 		consumer.WithInstance(cluster.Name("consumer")), consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset)), more...)
 }
 
-func pick[F any](r *Harness, plain, traced F) F {
-	if r.Way.Constructs() {
+func pick[F any](h *Harness, plain, traced F) F {
+	if h.Way.Constructs() {
 		return traced
 	}
 	return plain
 }
 
 // Producer starts a producer.
-func (r *Harness) Producer(opts ...producer.Option) rocketmq.Producer {
-	r.Helper()
-	p, err := pick(r, rocketmq.NewProducer, r.Tel.NewProducer)(r.ProducerOptions(opts...)...)
-	Run(r, p, err)
+func (h *Harness) Producer(opts ...producer.Option) rocketmq.Producer {
+	h.Helper()
+	p, err := pick(h, rocketmq.NewProducer, h.Hooks().NewProducer)(h.ProducerOptions(opts...)...)
+	Run(h, p, err)
 	return p
 }
 
@@ -167,10 +174,10 @@ func Deciding(execute, check primitive.LocalTransactionState) Listener {
 }
 
 // TransactionProducer starts a transaction producer.
-func (r *Harness) TransactionProducer(l Listener, opts ...producer.Option) rocketmq.TransactionProducer {
-	r.Helper()
-	p, err := pick(r, rocketmq.NewTransactionProducer, r.Tel.NewTransactionProducer)(l, r.ProducerOptions(opts...)...)
-	Run(r, p, err)
+func (h *Harness) TransactionProducer(l Listener, opts ...producer.Option) rocketmq.TransactionProducer {
+	h.Helper()
+	p, err := pick(h, rocketmq.NewTransactionProducer, h.Hooks().NewTransactionProducer)(l, h.ProducerOptions(opts...)...)
+	Run(h, p, err)
 	return p
 }
 
@@ -183,11 +190,11 @@ func Returning(result consumer.ConsumeResult) Handler {
 }
 
 // Push starts a push consumer of the harness's topic.
-func (r *Harness) Push(handler Handler, opts ...consumer.Option) rocketmq.PushConsumer {
-	r.Helper()
-	c, err := pick(r, rocketmq.NewPushConsumer, r.Tel.NewPushConsumer)(r.ConsumerOptions(opts...)...)
-	require.NoError(r, err)
-	Run(r, c, c.Subscribe(r.Topic, consumer.MessageSelector{}, handler))
+func (h *Harness) Push(handler Handler, opts ...consumer.Option) rocketmq.PushConsumer {
+	h.Helper()
+	c, err := pick(h, rocketmq.NewPushConsumer, h.Hooks().NewPushConsumer)(h.ConsumerOptions(opts...)...)
+	require.NoError(h, err)
+	Run(h, c, c.Subscribe(h.Topic, consumer.MessageSelector{}, handler))
 	return c
 }
 
@@ -198,10 +205,10 @@ type Delivery struct {
 }
 
 // Consume starts a push consumer that accepts each message, and passes it on.
-func (r *Harness) Consume(opts ...consumer.Option) <-chan Delivery {
-	r.Helper()
+func (h *Harness) Consume(opts ...consumer.Option) <-chan Delivery {
+	h.Helper()
 	deliveries := make(chan Delivery, 4096)
-	r.Push(func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+	h.Push(func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 		for _, msg := range msgs {
 			deliveries <- Delivery{msg, ctx}
 		}
@@ -211,17 +218,17 @@ func (r *Harness) Consume(opts ...consumer.Option) <-chan Delivery {
 }
 
 // Pull starts a pull consumer of the harness's topic.
-func (r *Harness) Pull(opts ...consumer.Option) rocketmq.PullConsumer {
-	r.Helper()
-	c, err := pick(r, rocketmq.NewPullConsumer, r.Tel.NewPullConsumer)(r.ConsumerOptions(opts...)...)
-	require.NoError(r, err)
-	Run(r, c, c.Subscribe(r.Topic, consumer.MessageSelector{}))
+func (h *Harness) Pull(opts ...consumer.Option) rocketmq.PullConsumer {
+	h.Helper()
+	c, err := pick(h, rocketmq.NewPullConsumer, h.Hooks().NewPullConsumer)(h.ConsumerOptions(opts...)...)
+	require.NoError(h, err)
+	Run(h, c, c.Subscribe(h.Topic, consumer.MessageSelector{}))
 	return c
 }
 
 // Message returns a message for the harness's topic, with properties in pairs.
-func (r *Harness) Message(properties ...string) *primitive.Message {
-	msg := primitive.NewMessage(r.Topic, []byte("body"))
+func (h *Harness) Message(properties ...string) *primitive.Message {
+	msg := primitive.NewMessage(h.Topic, []byte("body"))
 	for i := 0; i < len(properties); i += 2 {
 		msg.WithProperty(properties[i], properties[i+1])
 	}
@@ -229,16 +236,16 @@ func (r *Harness) Message(properties ...string) *primitive.Message {
 }
 
 // Send sends synchronously, and requires success.
-func (r *Harness) Send(ctx context.Context, p rocketmq.Producer, msgs ...*primitive.Message) *primitive.SendResult {
-	r.Helper()
+func (h *Harness) Send(ctx context.Context, p rocketmq.Producer, msgs ...*primitive.Message) *primitive.SendResult {
+	h.Helper()
 	result, err := p.SendSync(ctx, msgs...)
-	require.NoError(r, err)
+	require.NoError(h, err)
 	return result
 }
 
 // With returns a copy of the harness that change has altered, such as to another topic.
-func (r *Harness) With(change func(*Harness)) *Harness {
-	other := *r
+func (h *Harness) With(change func(*Harness)) *Harness {
+	other := *h
 	change(&other)
 	return &other
 }

@@ -111,16 +111,16 @@ func IDOf(ctx context.Context) string {
 
 // Caller returns a context with the span of a new trace. The span never ends,
 // so it is never exported.
-func (r *Harness) Caller() context.Context {
-	ctx, _ := r.Tel.TracerProvider().Tracer("test").Start(r.Context(), "caller")
+func (h *Harness) Caller() context.Context {
+	ctx, _ := h.TracerProvider().Tracer("test").Start(h.Context(), "caller")
 	return ctx
 }
 
 // Exported flushes, and returns every span so far, in the order of their starts.
-func (r *Harness) Exported() (spans []Span) {
-	r.Helper()
-	require.NoError(r, r.Tel.Flush(context.Background()))
-	for _, s := range r.Collector.Spans() {
+func (h *Harness) Exported() (spans []Span) {
+	h.Helper()
+	require.NoError(h, h.Flush(context.Background()))
+	for _, s := range h.Collector.Spans() {
 		spans = append(spans, Span{s})
 	}
 	slices.SortStableFunc(spans, func(a, b Span) int { return int(a.GetStartTimeUnixNano() - b.GetStartTimeUnixNano()) })
@@ -129,25 +129,25 @@ func (r *Harness) Exported() (spans []Span) {
 
 // Spans waits for n spans of an operation on the harness's topic, and requires that
 // there are no more.
-func (r *Harness) Spans(operation string, n int) []Span {
-	r.Helper()
-	return r.Named(operation+" "+r.Topic, n)
+func (h *Harness) Spans(operation string, n int) []Span {
+	h.Helper()
+	return h.Named(operation+" "+h.Topic, n)
 }
 
 // Span is Spans for one.
-func (r *Harness) Span(operation string) Span {
-	r.Helper()
-	return r.Spans(operation, 1)[0]
+func (h *Harness) Span(operation string) Span {
+	h.Helper()
+	return h.Spans(operation, 1)[0]
 }
 
 // Named is Spans for a whole name.
-func (r *Harness) Named(name string, n int) (spans []Span) {
-	r.Helper()
-	Until(r, "spans named "+name, func() bool {
-		spans = slices.DeleteFunc(r.Exported(), func(s Span) bool { return s.GetName() != name })
+func (h *Harness) Named(name string, n int) (spans []Span) {
+	h.Helper()
+	Until(h, "spans named "+name, func() bool {
+		spans = slices.DeleteFunc(h.Exported(), func(s Span) bool { return s.GetName() != name })
 		return len(spans) >= n
 	})
-	require.Equal(r, n, len(spans), "spans named %s", name)
+	require.Equal(h, n, len(spans), "spans named %s", name)
 	return spans
 }
 

@@ -21,13 +21,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
-	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
-func newIsolatedRig(t *testing.T) *harness.Harness {
+func isolated(t *testing.T) *harness.Harness {
 	t.Helper()
 	return harness.New(t, harness.Constructor, otelmq.WithHooks(hooks.WithIsolatedClients()))
 }
@@ -38,49 +37,42 @@ func instanceOfSpan(s harness.Span) string {
 	return instance
 }
 
-// watchInstance returns an option, and the instance name that its consumer ends up with.
-func watchInstance() (consumer.Option, func() string) {
-	var options clientcompat.Options
-	return clientcompat.Option(consumer.WithInterceptor(), func(o clientcompat.Options) { options = o }),
-		func() string { return *options.Instance() }
-}
+type starter interface{ Start() error }
 
-type identifiedClient interface{ Start() error }
-
-// clientsNamed returns each constructor, for clients of r's group with one instance name.
-func clientsNamed(r *harness.Harness, instance string) map[string]func() (identifiedClient, error) {
-	producers, consumers := r.ProducerOptions(producer.WithInstanceName(instance)), r.ConsumerOptions(consumer.WithInstance(instance))
-	return map[string]func() (identifiedClient, error){
-		"producer": func() (identifiedClient, error) { return r.Tel.NewProducer(producers...) },
-		"transaction producer": func() (identifiedClient, error) {
-			return r.Tel.NewTransactionProducer(harness.Listener{}, producers...)
+// clientsNamed returns each constructor, for clients of h's group with one instance name.
+func clientsNamed(h *harness.Harness, instance string) map[string]func() (starter, error) {
+	producers, consumers := h.ProducerOptions(producer.WithInstanceName(instance)), h.ConsumerOptions(consumer.WithInstance(instance))
+	return map[string]func() (starter, error){
+		"producer": func() (starter, error) { return h.Hooks().NewProducer(producers...) },
+		"transaction producer": func() (starter, error) {
+			return h.Hooks().NewTransactionProducer(harness.Listener{}, producers...)
 		},
-		"push consumer": func() (identifiedClient, error) { return r.Tel.NewPushConsumer(consumers...) },
-		"pull consumer": func() (identifiedClient, error) { return r.Tel.NewPullConsumer(consumers...) },
+		"push consumer": func() (starter, error) { return h.Hooks().NewPushConsumer(consumers...) },
+		"pull consumer": func() (starter, error) { return h.Hooks().NewPullConsumer(consumers...) },
 	}
 }
 
 func TestIdentityIsUnchangedByDefault(t *testing.T) {
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r, name := harness.New(t, way), cluster.Name("mine")
-		r.Consume(consumer.WithInstance(name), consumer.WithConsumerModel(consumer.BroadCasting))
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h, name := s.New(t), cluster.Name("mine")
+		h.Consume(consumer.WithInstance(name), consumer.WithConsumerModel(consumer.BroadCasting))
 		// The unit keeps this test from tying the process's default id to its cluster.
-		r.Send(t.Context(), r.Producer(producer.WithInstanceName("DEFAULT"), producer.WithUnitName(name)), r.Message())
-		assert.Equal(t, fmt.Sprint(os.Getpid(), "@", name), instanceOfSpan(r.Span("send")))
-		assert.Equal(t, name, instanceOfSpan(r.Span("process")))
+		h.Send(t.Context(), h.Producer(producer.WithInstanceName("DEFAULT"), producer.WithUnitName(name)), h.Message())
+		assert.Equal(t, fmt.Sprint(os.Getpid(), "@", name), instanceOfSpan(h.Span("send")))
+		assert.Equal(t, name, instanceOfSpan(h.Span("process")))
 	})
 }
 
 func TestIdentityExplainsASecondClientOfOneGroup(t *testing.T) {
 	t.Parallel()
-	r, instance := harness.New(t, harness.Constructor), cluster.Name("shared")
-	r.Producer(producer.WithInstanceName(instance))
-	r.Consume(consumer.WithInstance(instance))
-	for kind, construct := range clientsNamed(r, instance) {
+	h, instance := harness.New(t, harness.Constructor), cluster.Name("shared")
+	h.Producer(producer.WithInstanceName(instance))
+	h.Consume(consumer.WithInstance(instance))
+	for kind, construct := range clientsNamed(h, instance) {
 		second, err := construct()
 		require.NoError(t, err)
 		if pull, ok := second.(rocketmq.PullConsumer); ok {
-			require.NoError(t, pull.Subscribe(r.Topic, consumer.MessageSelector{}))
+			require.NoError(t, pull.Subscribe(h.Topic, consumer.MessageSelector{}))
 		}
 		err = second.Start()
 		if strings.HasSuffix(kind, "producer") {
@@ -95,9 +87,9 @@ func TestIdentityExplainsASecondClientOfOneGroup(t *testing.T) {
 
 func TestIdentityExplainsASecondClusterUnderOneID(t *testing.T) {
 	t.Parallel()
-	r, instance := harness.New(t, harness.Constructor), cluster.Name("shared")
-	r.Producer(producer.WithInstanceName(instance))
-	for kind, construct := range clientsNamed(r.With(func(r *harness.Harness) { r.Cluster = cluster.Second(t) }), instance) {
+	h, instance := harness.New(t, harness.Constructor), cluster.Name("shared")
+	h.Producer(producer.WithInstanceName(instance))
+	for kind, construct := range clientsNamed(h.With(func(h *harness.Harness) { h.Cluster = cluster.Second(t) }), instance) {
 		_, err := construct()
 		assert.ErrorContains(t, err, "the same client id but other name servers", kind)
 		assert.ErrorContains(t, err, "WithIsolatedClients", kind)
@@ -108,42 +100,42 @@ func TestIdentityExplainsASecondClusterUnderOneID(t *testing.T) {
 
 func TestIdentityShowsMessagesLostOnAProducerThatNeverStarted(t *testing.T) {
 	t.Parallel()
-	r, instance := harness.New(t, harness.Constructor), producer.WithInstanceName(cluster.Name("shared"))
-	r.Producer(instance)
-	p, err := r.Tel.NewProducer(r.ProducerOptions(instance)...)
+	h, instance := harness.New(t, harness.Constructor), producer.WithInstanceName(cluster.Name("shared"))
+	h.Producer(instance)
+	p, err := h.Hooks().NewProducer(h.ProducerOptions(instance)...)
 	require.NoError(t, err)
 	require.ErrorIs(t, p.Start(), mqerrors.ErrProducerCreated)
-	transactions, err := r.Tel.NewTransactionProducer(harness.Listener{}, r.ProducerOptions(instance)...)
+	transactions, err := h.Hooks().NewTransactionProducer(harness.Listener{}, h.ProducerOptions(instance)...)
 	require.NoError(t, err)
 
-	_, syncErr := p.SendSync(t.Context(), r.Message())
-	_, transactionErr := transactions.SendMessageInTransaction(t.Context(), r.Message())
+	_, syncErr := p.SendSync(t.Context(), h.Message())
+	_, transactionErr := transactions.SendMessageInTransaction(t.Context(), h.Message())
 	for _, err := range []error{
-		syncErr, transactionErr, p.SendOneWay(t.Context(), r.Message()),
-		p.SendAsync(t.Context(), func(context.Context, *primitive.SendResult, error) {}, r.Message()),
+		syncErr, transactionErr, p.SendOneWay(t.Context(), h.Message()),
+		p.SendAsync(t.Context(), func(context.Context, *primitive.SendResult, error) {}, h.Message()),
 	} {
 		assert.ErrorIs(t, err, mqerrors.ErrNotRunning)
 	}
-	for _, span := range r.Spans("send", 4) {
+	for _, span := range h.Spans("send", 4) {
 		assert.Equal(t, "not_running", span.Failure())
 	}
 }
 
 func TestIsolatedProducersOfOneGroupCoexist(t *testing.T) {
 	t.Parallel()
-	r := newIsolatedRig(t)
+	h := isolated(t)
 	unnamed, named := producer.WithInstanceName("DEFAULT"), producer.WithInstanceName("mine")
 	for _, instance := range []producer.Option{unnamed, named} {
-		closed, open := r.Producer(instance), r.Producer(instance)
-		transactions := r.TransactionProducer(harness.Deciding(primitive.CommitMessageState, primitive.CommitMessageState), instance)
-		r.Send(t.Context(), closed, r.Message())
+		closed, open := h.Producer(instance), h.Producer(instance)
+		transactions := h.TransactionProducer(harness.Deciding(primitive.CommitMessageState, primitive.CommitMessageState), instance)
+		h.Send(t.Context(), closed, h.Message())
 		require.NoError(t, closed.Shutdown())
-		r.Send(t.Context(), open, r.Message())
-		_, err := transactions.SendMessageInTransaction(t.Context(), r.Message())
+		h.Send(t.Context(), open, h.Message())
+		_, err := transactions.SendMessageInTransaction(t.Context(), h.Message())
 		require.NoError(t, err)
 	}
 	instances := map[string]bool{}
-	for i, span := range r.Spans("send", 6) {
+	for i, span := range h.Spans("send", 6) {
 		instances[instanceOfSpan(span)] = true
 		assert.Regexp(t, fmt.Sprintf(`^%s%d-[A-Z2-7]{12}$`, []string{"", "mine-"}[i/3], os.Getpid()), instanceOfSpan(span))
 	}
@@ -153,13 +145,13 @@ func TestIsolatedProducersOfOneGroupCoexist(t *testing.T) {
 func TestIsolatedProducerCacheLosesNothing(t *testing.T) {
 	t.Parallel()
 	const size, rounds = 10, 3
-	r := newIsolatedRig(t)
-	c, err := r.Tel.NewPushConsumer(r.ConsumerOptions()...)
+	h := isolated(t)
+	c, err := h.Hooks().NewPushConsumer(h.ConsumerOptions()...)
 	require.NoError(t, err)
 	topics := make([]string, 30)
 	received := make(chan string, 1024)
 	for i := range topics {
-		topics[i] = r.Cluster.Topic(t)
+		topics[i] = h.Cluster.Topic(t)
 		require.NoError(t, c.Subscribe(topics[i], consumer.MessageSelector{},
 			func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 				received <- msgs[0].MsgId
@@ -174,11 +166,11 @@ func TestIsolatedProducerCacheLosesNothing(t *testing.T) {
 			require.NoError(t, cache[0].Shutdown())
 			cache = cache[1:]
 		}
-		cache = append(cache, r.Producer(producer.WithInstanceName("DEFAULT")))
+		cache = append(cache, h.Producer(producer.WithInstanceName("DEFAULT")))
 		// The newest producer sends, and so does the oldest, which has outlived the most evictions.
 		for _, age := range []int{0, len(cache) - 1} {
 			msg := primitive.NewMessage(topics[(i-age)%len(topics)], []byte("body"))
-			missing[r.Send(t.Context(), cache[len(cache)-1-age], msg).MsgID] = true
+			missing[h.Send(t.Context(), cache[len(cache)-1-age], msg).MsgID] = true
 		}
 	}
 	require.Len(t, missing, 2*rounds*len(topics))
@@ -190,11 +182,11 @@ func TestIsolatedProducerCacheLosesNothing(t *testing.T) {
 
 func TestIsolatedClusteringConsumersDiffer(t *testing.T) {
 	t.Parallel()
-	r := newIsolatedRig(t)
-	watchPush, push := watchInstance()
-	watchPull, pull := watchInstance()
-	r.Consume(consumer.WithInstance("mine"), watchPush)
-	r.Pull(consumer.WithInstance("mine"), watchPull)
+	h := isolated(t)
+	watchPush, push := harness.WatchInstance()
+	watchPull, pull := harness.WatchInstance()
+	h.Consume(consumer.WithInstance("mine"), watchPush)
+	h.Pull(consumer.WithInstance("mine"), watchPull)
 	// Random, because two containers may have one pid.
 	shape := fmt.Sprintf(`^mine-%d-[A-Z2-7]{12}$`, os.Getpid())
 	assert.Regexp(t, shape, push())
@@ -215,7 +207,7 @@ func init() { http.DefaultTransport.(*http.Transport).RegisterProtocol("abort", 
 // Users' offsets are stored under these names: no release may change one.
 func TestIsolatedBroadcastIDsArePinned(t *testing.T) {
 	t.Parallel()
-	h := hooks.New(hooks.WithIsolatedClients())
+	own := hooks.New(hooks.WithIsolatedClients())
 	servers := func(addresses ...string) consumer.Option { return consumer.WithNameServer(addresses) }
 	both := servers("127.0.0.1:9876", "127.0.0.2:9876")
 	for name, c := range map[string]struct {
@@ -231,10 +223,10 @@ func TestIsolatedBroadcastIDsArePinned(t *testing.T) {
 		"a domain":          {[]consumer.Option{consumer.WithNameServerDomain("abort://127.0.0.1/nsaddr")}, "d052c4f4b750"},
 	} {
 		prefix := cluster.Name("mine")
-		watch, instance := watchInstance()
+		watch, instance := harness.WatchInstance()
 		// Never started, so nothing is dialled.
 		construct := func() {
-			_, err := h.NewPushConsumer(append([]consumer.Option{
+			_, err := own.NewPushConsumer(append([]consumer.Option{
 				watch, consumer.WithInstance(prefix), consumer.WithGroupName("prices"), consumer.WithConsumerModel(consumer.BroadCasting),
 			}, c.opts...)...)
 			require.NoError(t, err, name)
@@ -250,57 +242,57 @@ func TestIsolatedBroadcastIDsArePinned(t *testing.T) {
 
 func TestIsolatedBroadcastNameIsHeldByOneConsumer(t *testing.T) {
 	t.Parallel()
-	r := newIsolatedRig(t)
-	watch, instance := watchInstance()
+	h := isolated(t)
+	watch, instance := harness.WatchInstance()
 	opts := []consumer.Option{watch, consumer.WithInstance("DEFAULT"), consumer.WithConsumerModel(consumer.BroadCasting)}
 	accept := harness.Returning(consumer.ConsumeSuccess)
 
-	failed, err := r.Tel.NewPushConsumer(r.ConsumerOptions(opts...)...)
+	failed, err := h.Hooks().NewPushConsumer(h.ConsumerOptions(opts...)...)
 	require.NoError(t, err)
 	name := instance()
 	assert.Regexp(t, `^broadcast-[0-9a-f]{12}$`, name)
 	require.NoError(t, failed.Subscribe(cluster.Name("missing"), consumer.MessageSelector{}, accept))
 	require.Error(t, failed.Start())
 
-	first := r.Pull(opts...)
+	first := h.Pull(opts...)
 	assert.Equal(t, name, instance(), "a failed Start frees the name")
 	require.NoError(t, failed.Shutdown())
-	r.Push(accept, opts...)
+	h.Push(accept, opts...)
 	assert.Equal(t, name+"-2", instance(), "only its holder frees a name")
 	require.NoError(t, first.Shutdown())
-	r.Push(accept, opts...)
+	h.Push(accept, opts...)
 	assert.Equal(t, name, instance(), "Shutdown frees the name")
 }
 
 func TestIsolatedBroadcastOffsetsSurvive(t *testing.T) {
 	t.Parallel()
-	r := newIsolatedRig(t)
-	p := r.Producer()
+	h := isolated(t)
+	p := h.Producer()
 	store := cmp.Or(os.Getenv("rocketmq.client.localOffsetStoreDir"), filepath.Join(os.TempDir(), "rocketmq-otel-test-offsets"))
-	folder := filepath.Join(store, r.Group)
+	folder := filepath.Join(store, h.Group)
 	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(folder)) })
 	name := cluster.Name("mine")
 
 	// Polling, because ACK returns only once the offset has moved.
-	run := func(r *harness.Harness) {
+	run := func(h *harness.Harness) {
 		t.Helper()
-		id := r.Send(t.Context(), p, r.Message()).MsgID
-		c := r.Pull(consumer.WithInstance(name), consumer.WithConsumerModel(consumer.BroadCasting))
+		id := h.Send(t.Context(), p, h.Message()).MsgID
+		c := h.Pull(consumer.WithInstance(name), consumer.WithConsumerModel(consumer.BroadCasting))
 		request, err := c.Poll(t.Context(), harness.Patience)
 		require.NoError(t, err)
 		require.Equal(t, id, request.GetMsgList()[0].MsgId, "it began again at the first offset")
 		c.ACK(t.Context(), request, consumer.ConsumeSuccess)
 		require.NoError(t, c.Shutdown())
 	}
-	run(r.With(func(r *harness.Harness) { r.Way = harness.Untraced }))
+	run(h.With(func(h *harness.Harness) { h.Way = harness.Untraced }))
 
 	// The step in docs/migrating.md.
 	old, err := filepath.Glob(filepath.Join(folder, "*@"+name))
 	require.NoError(t, err)
 	require.Len(t, old, 1)
-	sum := sha256.Sum256([]byte(r.Cluster.NameServers[0] + "\n\n" + r.Group))
+	sum := sha256.Sum256([]byte(h.Cluster.NameServers[0] + "\n\n" + h.Group))
 	require.NoError(t, os.Rename(old[0], fmt.Sprintf("%s-broadcast-%x", old[0], sum[:6])))
 
-	run(r)
-	run(r)
+	run(h)
+	run(h)
 }

@@ -1,0 +1,82 @@
+package hooks_test
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
+
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
+)
+
+// generatedName matches what cluster.Name returns.
+var generatedName = regexp.MustCompile(`(topic|group)_[A-Z2-7]{12}`)
+
+// describeAttributes keeps only the type of a value that differs between any two runs.
+func describeAttributes(attrs []*commonpb.KeyValue) (all []string) {
+	varying := []string{
+		"messaging.message.id", "messaging.client.id", "messaging.message.conversation_id",
+		"messaging.rocketmq.queue_offset", "server.port",
+	}
+	for _, kv := range attrs {
+		if slices.Contains(varying, kv.GetKey()) {
+			all = append(all, fmt.Sprintf("%s %T", kv.GetKey(), kv.GetValue().GetValue()))
+		} else {
+			all = append(all, kv.String())
+		}
+	}
+	return slices.Sorted(slices.Values(all))
+}
+
+// describeSpans returns each different span once, with names in place of ids.
+func describeSpans(h *harness.Harness) (all []string) {
+	spans, names := h.Exported(), map[string]string{}
+	for _, span := range spans {
+		names[span.ID()] = span.GetName()
+	}
+	for _, span := range spans {
+		if span.GetName() == "send (reply)" && span.Failure() != "" {
+			continue // only if it came before the requester's first heartbeat
+		}
+		text := fmt.Sprintln(span.GetName(), span.GetKind(), "under", names[span.Parent()], span.GetFlags(), span.GetTraceState(),
+			span.Scope.GetScope(), span.Scope.GetSchemaUrl(), span.GetStatus().GetCode(), span.GetStatus().GetMessage(),
+			span.GetDroppedAttributesCount(), span.GetDroppedLinksCount(), describeAttributes(span.GetAttributes()))
+		for i, link := range span.GetLinks() {
+			text += fmt.Sprintln("link", names[span.Linked()[i]], link.GetFlags(), describeAttributes(link.GetAttributes()))
+		}
+		for _, event := range span.GetEvents() {
+			text += fmt.Sprintln("event", event.GetName(), describeAttributes(event.GetAttributes()))
+		}
+		all = append(all, generatedName.ReplaceAllString(text, "$1"))
+	}
+	return slices.Compact(slices.Sorted(slices.Values(all)))
+}
+
+func TestEveryPipelineExportsTheSameSpans(t *testing.T) {
+	t.Parallel()
+	for name, program := range programs {
+		t.Run(name, func(t *testing.T) {
+			harness.Each(t, func(t *testing.T, way harness.Way) {
+				harnesses := map[harness.Pipeline]*harness.Harness{}
+				for _, pipeline := range harness.Pipelines {
+					harnesses[pipeline] = harness.Setup{Way: way, Pipeline: pipeline}.New(t)
+				}
+				harness.EachPipeline(t, way, func(t *testing.T, s harness.Setup) {
+					program(&transcript{Harness: harnesses[s.Pipeline].With(func(h *harness.Harness) { h.TB = t })})
+				})
+				// A handler's span ends after the program has seen the delivery.
+				assert.EventuallyWithT(t, func(c *assert.CollectT) {
+					want := describeSpans(harnesses[harness.SDKPipeline])
+					require.NotEmpty(c, want)
+					assert.Equal(c, want, describeSpans(harnesses[harness.StartPipeline]), "with Start")
+					assert.Equal(c, want, describeSpans(harnesses[harness.ProcessorPipeline]), "with NewSpanProcessor")
+				}, harness.Patience, 10*time.Millisecond)
+			})
+		})
+	}
+}
