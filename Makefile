@@ -8,7 +8,7 @@ export GORACE := suppressions='$(CURDIR)/internal/testkit/cluster/client-races.s
 # The tests mostly wait for a client's timers, so many can run at once.
 TEST := test -count=1 -parallel 32
 
-.PHONY: help test test-master test-real lint vuln soak fuzz bench
+.PHONY: help test test-master test-real lint vuln soak fuzz bench bench-loop
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -38,9 +38,15 @@ fuzz: ## Fuzz what the library parses, for FUZZTIME each
 	go test -run '^$$' -fuzz FuzzDecode -fuzztime $(FUZZTIME) ./internal/envelope
 	go test -run '^$$' -fuzz FuzzExtract -fuzztime $(FUZZTIME) ./propagation
 
-BENCH ?= .
-bench: ## Measure against a plain interceptor and WithTrace; BENCH=Hooks picks one table
-	ROCKETMQ_CLUSTERS=1 scripts/with-rocketmq 5.5.1 go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 1h ./internal/testkit/bench
+# internal/testkit/bench/doc.go lists the variables.
+BENCH ?= Service
+RUN_BENCH = env BENCH_PROFILE='$(abspath $(BENCH_PROFILE))' BENCH_OTHER='$(abspath $(BENCH_OTHER))' \
+	go test ./internal/testkit/bench -run '^$$' -benchtime 1x -timeout 2h -bench
+bench: ## Measure what tracing adds to a service; BENCH='Modes|Variations' prints more tables
+	ROCKETMQ_CLUSTERS=1 scripts/with-rocketmq 5.5.1 $(RUN_BENCH) '$(BENCH)'
+
+bench-loop: ## Call the interceptors with no broker, to profile them with BENCH_PROFILE=folder
+	$(RUN_BENCH) Loop
 
 .build/master.mod: go.mod go.sum
 	mkdir -p .build && cp go.mod $@ && cp go.sum .build/master.sum

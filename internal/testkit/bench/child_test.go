@@ -3,61 +3,136 @@
 package bench
 
 import (
-	"cmp"
+	"context"
 	"encoding/json"
-	"fmt"
 	"os"
 	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
 	"runtime/pprof"
-	"slices"
-	"strconv"
-	"sync"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
-
-	"github.com/apache/rocketmq-client-go/v2/primitive"
-	"github.com/apache/rocketmq-client-go/v2/producer"
-
-	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
 )
 
-const jobVariable = "BENCH_JOB"
+const childVariable = "BENCH_CHILD"
 
-// A job is one measurement. Sizes that are zero mean the usual.
+var background = context.Background()
+
+// A job is the first request to a child, which replies whether its build can do it.
 type job struct {
-	Contender          string
-	Unsampled, Metrics bool
+	Load      load
+	Contender contender
 
-	Messages                                    int
-	Body, Batch, Properties, Topics, Goroutines int
-	Rate                                        int    // messages a second; 0 is full speed
-	Mode                                        string // on a broker; "" calls the hooks alone
-	HeapMiB                                     int    // of live data, as an application has
-	IdleClients                                 int
-
-	GRPC, HTTP               string
-	NameServers              []string
-	Topic, Group, TraceTopic string
+	GRPC, HTTP          string
+	NameServers, Topics []string
+	Group, TraceTopic   string
+	Profile             string // the start of the files' paths
 }
 
-// A result is per message, but for Spans.
-type result struct {
-	CPU, Allocations float64 // CPU in microseconds
-	P50, P99         float64
-	Rate             float64
-	Messages, Spans  int // with the warm-up
+// The requests that follow. The reply to a round is its usage, and to finish the totals.
+const (
+	warmUp  = "warm up"
+	measure = "measure"
+	finish  = "finish"
+)
+
+// A usage is what one round took, for each message. Times are in microseconds.
+type usage struct {
+	CPU, Bytes, Allocations float64
+	GCCycles, GCCPU         float64
+	IdleCPU, IdleSeconds    float64 // since the round before, in all
 }
+
+type totals struct{ Messages, Spans int }
 
 func TestMain(m *testing.M) {
-	encoded := os.Getenv(jobVariable)
-	if encoded == "" {
+	if os.Getenv(childVariable) == "" {
 		os.Exit(m.Run())
 	}
+	runtime.MemProfileRate = 0 // until the warm-up is over
+	requests, replies := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
 	var j job
-	check(json.Unmarshal([]byte(encoded), &j))
-	check(json.NewEncoder(os.Stdout).Encode(j.run()))
+	check(requests.Decode(&j))
+	if !j.Contender.supported() {
+		check(replies.Encode(false))
+		return
+	}
+	heap := newTree(20)
+	defer runtime.KeepAlive(heap)
+	s := startService(&j)
+	runtime.GC()
+	check(replies.Encode(true))
+
+	var stopProfiles func()
+	for request, last := "", readCounters(); requests.Decode(&request) == nil; {
+		if request == finish {
+			if stopProfiles != nil {
+				stopProfiles()
+			}
+			check(replies.Encode(totals{s.sent, s.flush()}))
+			return
+		}
+		if request == measure && j.Profile != "" && stopProfiles == nil {
+			stopProfiles = startProfiles(j.Profile)
+		}
+		before := readCounters()
+		s.round()
+		// Turning the collector off waits for a cycle that is under way. The pause is
+		// for its sweep, and for WithTrace, which has no flush.
+		percent := debug.SetGCPercent(-1)
+		debug.SetGCPercent(percent)
+		time.Sleep(15 * time.Millisecond)
+		after, n := readCounters(), float64(j.Load.messages())
+		check(replies.Encode(usage{
+			CPU: (after.cpu - before.cpu) / n, Bytes: (after.bytes - before.bytes) / n, Allocations: (after.objects - before.objects) / n,
+			GCCycles: (after.gcCycles - before.gcCycles) / n, GCCPU: (after.gcCPU - before.gcCPU) / n,
+			IdleCPU: before.cpu - last.cpu, IdleSeconds: before.time.Sub(last.time).Seconds(),
+		}))
+		last = after
+	}
+}
+
+// A node is 64 bytes of an application's own data, which the garbage collector must scan.
+type node struct {
+	left, right *node
+	_           [48]byte
+}
+
+func newTree(depth int) *node {
+	if depth == 0 {
+		return nil
+	}
+	return &node{left: newTree(depth - 1), right: newTree(depth - 1)}
+}
+
+type counters struct {
+	time                                 time.Time
+	cpu, gcCPU, gcCycles, bytes, objects float64
+}
+
+func readCounters() counters {
+	var process syscall.Rusage
+	check(syscall.Getrusage(syscall.RUSAGE_SELF, &process))
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	gc := []metrics.Sample{{Name: "/cpu/classes/gc/total:cpu-seconds"}}
+	metrics.Read(gc)
+	return counters{
+		time: time.Now(), cpu: float64(process.Utime.Nano()+process.Stime.Nano()) / 1e3, gcCPU: gc[0].Value.Float64() * 1e6,
+		gcCycles: float64(memory.NumGC), bytes: float64(memory.TotalAlloc), objects: float64(memory.Mallocs),
+	}
+}
+
+func startProfiles(path string) (stop func()) {
+	runtime.MemProfileRate = 128 << 10
+	cpu, allocations := must(os.Create(path+".cpu")), must(os.Create(path+".allocs"))
+	check(pprof.StartCPUProfile(cpu))
+	return func() {
+		pprof.StopCPUProfile()
+		runtime.GC() // publishes the last allocations
+		check(pprof.Lookup("allocs").WriteTo(allocations, 0))
+	}
 }
 
 func check(err error) {
@@ -69,126 +144,4 @@ func check(err error) {
 func must[T any](v T, err error) T {
 	check(err)
 	return v
-}
-
-func cpu() time.Duration {
-	var usage syscall.Rusage
-	check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
-}
-
-// A workload sends one message or batch in step, and waits in drain until n
-// messages have been consumed in all.
-type workload struct {
-	step  func(msgs []*primitive.Message)
-	drain func(n int)
-}
-
-func (j *job) run() (r result) {
-	j.Batch, j.Goroutines = max(j.Batch, 1), max(j.Goroutines, 1)
-	heap := make([]byte, j.HeapMiB<<20)
-	defer runtime.KeepAlive(heap)
-	c := newContender(j)
-	if j.IdleClients > 0 {
-		return j.idle(c)
-	}
-	w := j.workload(c)
-	steps := j.Messages / j.Batch
-	warmUp := max(steps/4, j.Topics)
-	j.drive(w, warmUp)
-	w.drain(warmUp * j.Batch)
-	c.flush()
-	runtime.GC()
-
-	if path := os.Getenv("BENCH_PROFILE"); path != "" {
-		check(pprof.StartCPUProfile(must(os.Create(path + "." + j.Contender))))
-		defer func() {
-			pprof.StopCPUProfile()
-			check(pprof.Lookup("allocs").WriteTo(must(os.Create(path+"."+j.Contender+".allocs")), 0))
-		}()
-	}
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	start, used := time.Now(), cpu()
-	took := j.drive(w, steps)
-	n := float64(steps * j.Batch)
-	r.Rate, r.Messages = n/time.Since(start).Seconds(), (warmUp+steps)*j.Batch
-	w.drain(r.Messages)
-	r.Spans = c.flush()
-	r.CPU = float64(cpu()-used) / 1e3 / n
-	runtime.ReadMemStats(&after)
-	r.Allocations = float64(after.Mallocs-before.Mallocs) / n
-	if slices.Sort(took); len(took) > 0 {
-		r.P50, r.P99 = float64(took[len(took)/2])/1e3, float64(took[len(took)*99/100])/1e3
-	}
-	return r
-}
-
-// drive takes that many steps and, at a set rate, returns how long each took.
-func (j *job) drive(w workload, steps int) (took []time.Duration) {
-	body, topics := make([]byte, cmp.Or(j.Body, 100)), []string{j.Topic}
-	for i := 1; i < j.Topics; i++ {
-		topics = append(topics, fmt.Sprint(j.Topic, i))
-	}
-	names := make([]string, j.Properties)
-	for i := range names {
-		names[i] = fmt.Sprint("property-", i)
-	}
-	if j.Rate > 0 {
-		took = make([]time.Duration, steps)
-	}
-	var next atomic.Int64
-	var wg sync.WaitGroup
-	start := time.Now()
-	for range j.Goroutines {
-		wg.Go(func() {
-			msgs := make([]*primitive.Message, j.Batch)
-			for i := int(next.Add(1) - 1); i < steps; i = int(next.Add(1) - 1) {
-				for k := range msgs {
-					msgs[k] = primitive.NewMessage(topics[i%len(topics)], body).WithTag("paid")
-					msgs[k].WithProperty(primitive.PropertyKeys, "order-"+strconv.Itoa(i*j.Batch+k))
-					for _, name := range names {
-						msgs[k].WithProperty(name, "a value of some length")
-					}
-				}
-				if j.Rate == 0 {
-					w.step(msgs)
-					if i%8 == 0 {
-						awaitRoom()
-					}
-					continue
-				}
-				if early := time.Duration(i)*time.Second/time.Duration(j.Rate) - time.Since(start); early > time.Millisecond {
-					time.Sleep(early)
-				}
-				began := time.Now()
-				w.step(msgs)
-				took[i] = time.Since(began)
-			}
-		})
-	}
-	wg.Wait()
-	return took
-}
-
-// awaitRoom holds senders back, as stock's blocking does, if they crowd out the export.
-func awaitRoom() {
-	for used, budget := bounded.Usage(); used > budget/2; used, budget = bounded.Usage() {
-		time.Sleep(time.Millisecond)
-	}
-}
-
-// idle measures CPU a second, once each client has sent a message.
-func (j *job) idle(c *contender) result {
-	const seconds = 10
-	for i := range j.IdleClients {
-		p := c.producer(j, producer.WithGroupName(fmt.Sprint(j.Group, i)))
-		check(p.Start())
-		must(p.SendSync(background, primitive.NewMessage(j.Topic, []byte("body"))))
-	}
-	spans := c.flush()
-	time.Sleep(2 * time.Second) // past the client's first heartbeat
-	used := cpu()
-	time.Sleep(seconds * time.Second)
-	return result{CPU: float64(cpu()-used) / 1e3 / seconds, Spans: spans}
 }

@@ -3,9 +3,7 @@
 package bench
 
 import (
-	"context"
 	"os"
-	"time"
 
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
@@ -15,124 +13,128 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
-// The contenders.
+// A way is how tracing gets into a client.
+type way string
+
 const (
-	untraced    = "untraced"
-	plain       = "stock"
-	withTrace   = "WithTrace"
-	option      = "option"
-	constructor = "constructor"
-	overHTTP    = "option, HTTP"
-	ownProvider = "NewSpanProcessor"
-	recordsOnly = "WithTraceTopic alone"
+	untraced    way = "untraced"
+	withTrace   way = "WithTrace"
+	interceptor way = "plain interceptor"
+	option      way = "option"
+	constructor way = "constructor"
+	wrapper     way = "wrapper"
 )
 
-// A contender is one way to trace, ready to make clients.
+// A pipeline is what takes the spans or records away.
+type pipeline string
+
+const (
+	start           pipeline = "" // otelmq.Start, by gRPC
+	startHTTP       pipeline = "HTTP"
+	secondProcessor pipeline = "second processor"
+	spanProcessor   pipeline = "NewSpanProcessor"
+	stockPipeline   pipeline = "stock"
+	traceTopic      pipeline = "trace topic"
+)
+
+// A contender is one way to trace.
 type contender struct {
-	producerOptions []producer.Option
-	consumerOptions []consumer.Option
-	constructors    *hooks.Hooks
-	// flush returns once all is exported, with the number of spans if it is known.
+	Name     string
+	Way      way
+	Pipeline pipeline
+
+	OnePercent    bool
+	SamplerOption bool // rather than the variables
+	Metrics       bool
+}
+
+// These are nil in a build that leaves out newapi_test.go.
+var (
+	wrapProducer      func(*hooks.Hooks, rocketmq.Producer) rocketmq.Producer
+	wrapHandler       func(*hooks.Hooks, handlerFunc) handlerFunc
+	withSpanProcessor func(sdktrace.SpanProcessor) otelmq.Option
+)
+
+func (c contender) supported() bool {
+	return (c.Way != wrapper || wrapProducer != nil) && (c.Pipeline != secondProcessor || withSpanProcessor != nil)
+}
+
+func (c contender) usesLibrary() bool {
+	return c.Way == option || c.Way == constructor || c.Way == wrapper
+}
+
+// A tracing is a contender that is ready for clients.
+type tracing struct {
+	hooks          *hooks.Hooks
+	producerOption producer.Option
+	consumerOption consumer.Option
+	// flush returns once all is exported, with the number of spans so far if it is known.
+	// It drops errors, because the parent counts what arrived.
 	flush func() (spans int)
 }
 
-func newContender(j *job) *contender {
-	ctx := context.Background()
-	c := &contender{flush: func() int { return 0 }}
+func startTracing(j *job) *tracing {
+	c := j.Contender
+	t := &tracing{producerOption: producer.WithInterceptor(), consumerOption: consumer.WithInterceptor(), flush: func() int { return 0 }}
 	sampler := sdktrace.ParentBased(sdktrace.AlwaysSample())
-	if j.Unsampled {
-		sampler = sdktrace.ParentBased(sdktrace.NeverSample())
+	if c.OnePercent {
+		sampler = sdktrace.ParentBased(sdktrace.TraceIDRatioBased(0.01))
 	}
 	var meters metric.MeterProvider
-	if j.Metrics {
+	if c.Metrics {
 		meters = sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader()))
 	}
 	traceConfig := primitive.TraceConfig{NamesrvAddrs: j.NameServers, TraceTopic: j.TraceTopic}
-	use := func(h *hooks.Hooks, flush func(context.Context) error, stats func() otelmq.Stats) {
-		if j.Contender == constructor {
-			c.constructors = h
-		} else {
-			c.producerOptions, c.consumerOptions = []producer.Option{h.ProducerOption()}, []consumer.Option{h.ConsumerOption()}
-		}
-		c.flush = func() int {
-			_ = flush(ctx) // the parent counts what arrived
-			return int(stats().Ended)
-		}
-	}
 
-	switch j.Contender {
-	case untraced:
-	case plain:
-		var batch []sdktrace.BatchSpanProcessorOption
-		if j.Rate == 0 { // at full speed it would drop spans, and so save their cost
-			batch = append(batch, sdktrace.WithBlocking())
+	switch {
+	case c.Way == untraced:
+	case c.Way == withTrace:
+		t.producerOption, t.consumerOption = producer.WithTrace(&traceConfig), consumer.WithTrace(&traceConfig)
+	case c.Pipeline == stockPipeline:
+		// Without blocking it would drop spans at full speed, and so save their cost.
+		exporter := must(otlptracegrpc.New(background, otlptracegrpc.WithEndpointURL(j.GRPC)))
+		provider := sdktrace.NewTracerProvider(sdktrace.WithSampler(sampler), sdktrace.WithBatcher(exporter, sdktrace.WithBlocking()))
+		t.flush = func() int { _ = provider.ForceFlush(background); return 0 }
+		if c.Way == interceptor {
+			s := newStock(provider, meters)
+			t.producerOption, t.consumerOption = producer.WithInterceptor(s.send), consumer.WithInterceptor(s.process)
+		} else {
+			t.hooks = hooks.New(hooks.WithTracerProvider(provider), hooks.WithMeterProvider(meters))
 		}
-		exporter := must(otlptracegrpc.New(ctx, otlptracegrpc.WithEndpointURL(j.GRPC)))
-		provider := sdktrace.NewTracerProvider(sdktrace.WithSampler(sampler), sdktrace.WithBatcher(exporter, batch...))
-		s := newStock(provider, meters)
-		c.producerOptions = []producer.Option{producer.WithInterceptor(s.send)}
-		c.consumerOptions = []consumer.Option{consumer.WithInterceptor(s.process)}
-		c.flush = func() int {
-			check(provider.ForceFlush(ctx))
-			return 0
-		}
-	case withTrace:
-		c.producerOptions = []producer.Option{producer.WithTrace(&traceConfig)}
-		c.consumerOptions = []consumer.Option{consumer.WithTrace(&traceConfig)}
-		c.flush = func() int {
-			time.Sleep(200 * time.Millisecond) // it has no flush
-			return 0
-		}
-	case ownProvider:
-		processor := must(otelmq.NewSpanProcessor(ctx, otelmq.WithEndpoint(j.GRPC)))
+	case c.Pipeline == spanProcessor:
+		processor := must(otelmq.NewSpanProcessor(background, otelmq.WithEndpoint(j.GRPC)))
 		provider := sdktrace.NewTracerProvider(sdktrace.WithSampler(sampler), sdktrace.WithSpanProcessor(processor))
-		use(hooks.New(hooks.WithTracerProvider(provider), hooks.WithMeterProvider(meters)), processor.ForceFlush, processor.Stats)
+		t.hooks = hooks.New(hooks.WithTracerProvider(provider), hooks.WithMeterProvider(meters))
+		t.flush = func() int { _ = processor.ForceFlush(background); return int(processor.Stats().Ended) }
 	default:
 		opts := []otelmq.Option{otelmq.WithEndpoint(j.GRPC), otelmq.WithHooks(hooks.WithMeterProvider(meters))}
-		if j.Unsampled {
-			check(os.Setenv("OTEL_TRACES_SAMPLER", "parentbased_always_off"))
+		if c.SamplerOption {
+			opts = append(opts, otelmq.WithSampler(sampler))
+		} else if c.OnePercent {
+			check(os.Setenv("OTEL_TRACES_SAMPLER", "parentbased_traceidratio"))
+			check(os.Setenv("OTEL_TRACES_SAMPLER_ARG", "0.01"))
 		}
-		switch j.Contender {
-		case overHTTP:
+		switch c.Pipeline {
+		case startHTTP:
 			opts = append(opts, otelmq.WithEndpoint(j.HTTP), otelmq.WithHTTP())
-		case recordsOnly:
+		case secondProcessor:
+			opts = append(opts, withSpanProcessor(sdktrace.NewSimpleSpanProcessor(tracetest.NewNoopExporter())))
+		case traceTopic:
 			check(os.Setenv("OTEL_TRACES_EXPORTER", "none"))
 			opts = append(opts, otelmq.WithTraceTopic(traceConfig))
 		}
-		tel := must(otelmq.Start(ctx, opts...))
-		use(tel.Hooks, tel.Flush, tel.Stats)
+		tel := must(otelmq.Start(background, opts...))
+		t.hooks = tel.Hooks
+		t.flush = func() int { _ = tel.Flush(background); return int(tel.Stats().Ended) }
 	}
-	return c
-}
-
-func (c *contender) forProducer(j *job, more ...producer.Option) []producer.Option {
-	return append(append([]producer.Option{producer.WithNameServer(j.NameServers), producer.WithGroupName("p" + j.Group)},
-		c.producerOptions...), more...)
-}
-
-func (c *contender) forConsumer(j *job, more ...consumer.Option) []consumer.Option {
-	return append(append([]consumer.Option{
-		consumer.WithNameServer(j.NameServers), consumer.WithGroupName(j.Group), consumer.WithPullBatchSize(32),
-		consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset),
-	}, c.consumerOptions...), more...)
-}
-
-func pick[F any](c *contender, plain, traced F) F {
-	if c.constructors != nil {
-		return traced
+	if c.Way == option {
+		t.producerOption, t.consumerOption = t.hooks.ProducerOption(), t.hooks.ConsumerOption()
 	}
-	return plain
-}
-
-func (c *contender) producer(j *job, more ...producer.Option) rocketmq.Producer {
-	return must(pick(c, rocketmq.NewProducer, c.constructors.NewProducer)(c.forProducer(j, more...)...))
-}
-
-func (c *contender) pushConsumer(j *job, more ...consumer.Option) rocketmq.PushConsumer {
-	return must(pick(c, rocketmq.NewPushConsumer, c.constructors.NewPushConsumer)(c.forConsumer(j, more...)...))
+	return t
 }

@@ -17,6 +17,9 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
+// stockAttributes is how many attributes each span has.
+const stockAttributes = 16
+
 // A stock is the pair of interceptors that one would write by hand, with the
 // library's spans, attributes and metrics for a single message.
 type stock struct {
@@ -58,12 +61,13 @@ func stockLabels(operation, topic string) []attribute.KeyValue {
 }
 
 func stockMessage(msg *primitive.Message) trace.SpanStartOption {
-	key, _, _ := strings.Cut(msg.GetKeys(), " ")
+	keys := strings.Fields(msg.GetKeys())
 	return trace.WithAttributes(
 		attribute.String("messaging.client.id", "192.0.2.1@12345"),
 		attribute.Int("messaging.message.body.size", len(msg.Body)),
 		attribute.String("messaging.rocketmq.message.tag", msg.GetTags()),
-		attribute.String("messaging.rocketmq.message.key", key),
+		attribute.String("messaging.rocketmq.message.key", keys[0]),
+		attribute.StringSlice("messaging.rocketmq.message.keys", keys),
 	)
 }
 

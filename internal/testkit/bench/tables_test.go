@@ -2,135 +2,96 @@
 
 package bench
 
-import (
-	"fmt"
-	"math"
-	"testing"
+import "testing"
+
+var (
+	byOption      = contender{Name: "`Start` by option", Way: option}
+	byConstructor = contender{Name: "`Start` by constructor", Way: constructor}
+	byWrapper     = contender{Name: "`Start` by wrapper", Way: wrapper}
+	onePercent    = contender{Name: "`Start` at 1%", Way: option, OnePercent: true}
+	byStock       = contender{Name: "Stock", Way: interceptor, Pipeline: stockPipeline}
+	hooksOnStock  = contender{Name: "`hooks.New` on the stock pipeline", Way: option, Pipeline: stockPipeline}
 )
 
-// usualHeap is an application's own live data, in MiB. With none, the collector of
-// garbage runs hundreds of times a second, which favours whoever holds most memory.
-const usualHeap = 64
+// batchMessages fills a round of batches, which is short. More could overflow the default queue.
+const batchMessages = 9600
 
-func BenchmarkHooks(b *testing.B) {
-	a := newArena(b, "Hooks alone", "Bare: stock µs", "ours", "ratio", "Heap: stock µs", "ours", "ratio", "Allocations")
-	for _, c := range []struct {
-		name, ours string
-		job
-	}{
-		{"Sampled", option, job{}},
-		{"Unsampled", option, job{Unsampled: true, Messages: 400_000}},
-		{"Sampled, with metrics", option, job{Metrics: true}},
-		{"Sampled, ours over HTTP", overHTTP, job{}},
-		{"Sampled, ours by `NewSpanProcessor`", ownProvider, job{}},
-	} {
-		c.Messages += 100_000
-		small := a.added(3, c.job, plain, c.ours)
-		c.HeapMiB = usualHeap
-		large := a.added(3, c.job, plain, c.ours)
-		compare := func(r map[string]result) string {
-			return fmt.Sprintf("%.1f | %.1f | %.1f", r[plain].CPU, r[c.ours].CPU, r[plain].CPU/r[c.ours].CPU)
-		}
-		a.row("%s | %s | %s | %.0f, %.0f", c.name, compare(small), compare(large), large[plain].Allocations, large[c.ours].Allocations)
-	}
-}
-
-func BenchmarkBroker(b *testing.B) {
-	a := newArena(b, "On a broker", "Bare: µs added", "of stock's", "of `WithTrace`'s", "Heap: µs added", "of stock's", "of `WithTrace`'s")
-	j := job{Mode: "sync", Messages: 40_000, Goroutines: 16}
-	a.race(2, j, untraced) // for the broker's compiler
-	contenders := []string{plain, withTrace, option, constructor, recordsOnly}
-	small := a.added(5, j, contenders...)
-	j.HeapMiB = usualHeap
-	large := a.added(5, j, contenders...)
-	a.row("untraced, in all | %.1f | | | %.1f | |", small[untraced].CPU, large[untraced].CPU)
-	for _, name := range contenders {
-		compare := func(r map[string]result) string {
-			return fmt.Sprintf("%.1f | %.2f | %.2f", r[name].CPU, r[name].CPU/r[plain].CPU, r[name].CPU/r[withTrace].CPU)
-		}
-		a.row("%s | %s | %s", name, compare(small), compare(large))
-	}
-}
-
-func BenchmarkLatency(b *testing.B) {
-	a := newArena(b, "In the caller, at 10,000 messages a second", "p50 µs", "p99 µs")
-	r := a.added(3, job{Messages: 20_000, Rate: 10_000, HeapMiB: usualHeap}, plain, option)
-	for _, name := range []string{plain, option} {
-		a.row("%s | %.1f | %.1f", name, r[name].P50, r[name].P99)
-	}
-}
-
-func BenchmarkRate(b *testing.B) {
-	const seconds, steps = 3, 7
-	a := newArena(b, "Default settings", "Most spans a second with none dropped")
-	for _, name := range []string{plain, option} {
-		best, low, high := 0.0, 5e3, 6e5
-		for range steps {
-			rate := math.Sqrt(low * high)
-			// A rate that the machine cannot reach still counts for what it did reach.
-			if r, complete := a.try(job{Contender: name, Rate: int(rate), Messages: seconds * int(rate), HeapMiB: usualHeap}); complete {
-				best, low = max(best, r.Rate), rate
-			} else {
-				high = rate
-			}
-		}
-		a.row("%s | %.0f", name, 2*best)
-	}
-}
-
-func BenchmarkIdle(b *testing.B) {
-	a := newArena(b, "Idle producers", "Untraced, µs a second", "Traced")
-	for _, clients := range []int{1, 100} {
-		r := a.race(1, job{Mode: "sync", IdleClients: clients}, untraced, option)
-		a.row("%d | %.0f | %.0f", clients, r[untraced].CPU, r[option].CPU)
-	}
-}
-
-func BenchmarkSizes(b *testing.B) {
-	a := newArena(b, "Hooks alone", "Ours µs a message", "Stock µs")
-	for _, j := range []job{
-		{}, {Body: 10 << 10}, {Body: 1 << 20},
-		{Properties: 10}, {Properties: 100},
-		{Topics: 100}, {Topics: 10_000},
-		{Goroutines: 16}, {Goroutines: 256},
-		{Batch: 2}, {Batch: 10}, {Batch: 100}, {Batch: 1000}, {Batch: 100, Body: 10 << 10},
-	} {
-		j.Messages, j.HeapMiB = 100_000, usualHeap
-		if j.Batch > 0 { // which stock does not trace
-			a.row("%s | %.1f |", j.sizes(), a.added(3, j, option)[option].CPU)
-			continue
-		}
-		r := a.added(3, j, option, plain)
-		a.row("%s | %.1f | %.1f", j.sizes(), r[option].CPU, r[plain].CPU)
-	}
-}
-
-func (j *job) sizes() string {
-	s := fmt.Sprint(max(j.Body, 100), " B")
-	for i, n := range []int{j.Properties, j.Topics, j.Goroutines, j.Batch} {
-		if n > 0 {
-			s += fmt.Sprintf(", %d %s", n, []string{"more properties", "topics", "goroutines", "in a batch"}[i])
-		}
-	}
-	return s
+func BenchmarkService(b *testing.B) {
+	builtIn := contender{Name: "`WithTrace`", Way: withTrace, Pipeline: traceTopic}
+	records := contender{Name: "`WithTraceTopic` alone", Way: option, Pipeline: traceTopic}
+	stockOnePercent := contender{Name: "Stock at 1%", Way: interceptor, Pipeline: stockPipeline, OnePercent: true}
+	printTables(b, 60, comparison{
+		load:       load{Name: "Single messages"},
+		contenders: []contender{byStock, builtIn, byOption, byConstructor, stockOnePercent, onePercent, hooksOnStock, records},
+		ratios: [][2]contender{
+			{byStock, byOption}, {byStock, byConstructor}, {byOption, builtIn},
+			{onePercent, stockOnePercent}, {hooksOnStock, byStock}, {records, builtIn},
+		},
+	}, comparison{
+		load:       load{Name: "Batches of 32", Messages: batchMessages, SendBatch: 32, ConsumeBatch: 32},
+		contenders: []contender{byOption, byConstructor},
+	})
 }
 
 func BenchmarkModes(b *testing.B) {
-	a := newArena(b, "On a broker", "Untraced µs a message", "Option adds", "Constructor adds")
-	for _, j := range []job{
-		{Mode: "sync"}, {Mode: "async"}, {Mode: "one-way"}, {Mode: "transaction"}, {Mode: "request"},
-		{Mode: "orderly"}, {Mode: "broadcast"}, {Mode: "poll"},
-		{Mode: "sync", Batch: 32, Messages: 100_000}, {Mode: "sync", Batch: 1000, Messages: 100_000},
-		{Mode: "sync", Body: 3 << 10}, {Mode: "sync", Properties: 100},
+	var comparisons []comparison
+	for _, l := range []load{
+		{Name: "Sync"},
+		{Name: "Async", Mode: async},
+		{Name: "One-way", Mode: oneWay},
+		{Name: "Batch sends of 32", Messages: batchMessages, SendBatch: 32},
+		{Name: "Transaction", Mode: transaction},
+		{Name: "Request and reply", Mode: request, Messages: 2000},
+		{Name: "Orderly consumer", Mode: orderly},
+		{Name: "Broadcast consumer", Mode: broadcast},
+		{Name: "Batch consumer", ConsumeBatch: 32},
+		{Name: "Poll and ACK", Mode: poll, ConsumeBatch: 32},
 	} {
-		name := j.Mode + ", " + j.sizes()
-		j.Messages, j.Goroutines, j.HeapMiB = max(j.Messages, 20_000), max(1, 16/max(j.Batch/8, 1)), usualHeap
-		if j.Mode == "request" { // which the option refuses
-			r := a.added(3, j, constructor)
-			a.row("%s | %.1f | | %.1f", name, r[untraced].CPU, r[constructor].CPU)
-			continue
+		ways := []contender{byOption, byConstructor, byWrapper}
+		switch l.Mode {
+		case request: // which the option refuses
+			ways = ways[1:]
+		case transaction, poll: // which have no wrapper
+			ways = ways[:2]
 		}
-		r := a.added(3, j, option, constructor)
-		a.row("%s | %.1f | %.1f | %.1f", name, r[untraced].CPU, r[option].CPU, r[constructor].CPU)
+		comparisons = append(comparisons, comparison{load: l, contenders: ways})
 	}
+	printTables(b, 12, comparisons...)
+}
+
+func BenchmarkVariations(b *testing.B) {
+	metrics := contender{Name: "`Start` with metrics", Way: option, Metrics: true}
+	stockMetrics := contender{Name: "Stock with metrics", Way: interceptor, Pipeline: stockPipeline, Metrics: true}
+	comparisons := []comparison{{
+		load: load{Name: "Single messages"},
+		contenders: []contender{
+			byStock, byOption, stockMetrics, metrics,
+			{Name: "`Start` with a second processor", Way: option, Pipeline: secondProcessor},
+			{Name: "`NewSpanProcessor`", Way: option, Pipeline: spanProcessor},
+			{Name: "`Start` over HTTP", Way: option, Pipeline: startHTTP},
+			{Name: "`Start` with `WithSampler`", Way: option, SamplerOption: true},
+			{Name: "`Start` with `WithSampler` at 1%", Way: option, SamplerOption: true, OnePercent: true},
+		},
+		ratios: [][2]contender{{byStock, byOption}, {stockMetrics, metrics}},
+	}}
+	for _, l := range []load{
+		{Name: "A handler sets 4 attributes", HandlerAttributes: 4},
+		{Name: "Baggage of 3 members", Baggage: "tenant=acme,region=eu-west-1,user.id=1234567"},
+		{Name: "100 topics", Topics: 100},
+		{Name: "Bodies of 2,560 bytes", Body: 2560},
+		{Name: "20 more properties", Properties: 20},
+	} {
+		comparisons = append(comparisons, comparison{l, []contender{byStock, byOption}, [][2]contender{{byStock, byOption}}})
+	}
+	printTables(b, 12, append(comparisons, comparison{
+		load:       load{Name: "Batches of 320", Messages: batchMessages, SendBatch: 320, ConsumeBatch: 32},
+		contenders: []contender{byOption, byConstructor},
+	})...)
+}
+
+func BenchmarkLoop(b *testing.B) {
+	printTables(b, 60, comparison{
+		load:       load{Name: "Loop", Mode: loop, Messages: batchMessages, Senders: 1},
+		contenders: []contender{byStock, byOption, onePercent, hooksOnStock},
+	})
 }
