@@ -104,9 +104,9 @@ func writeCosts(table *strings.Builder, processes []*process) {
 	}
 }
 
-// writeIdle needs many processes, as a short wait would mostly show the cost of reading the counters.
+// writeIdle needs many slow rounds between turns, as a short wait mostly shows the cost of reading the counters.
 func writeIdle(table *strings.Builder, processes []*process) {
-	if len(processes) < 8 {
+	if len(processes) < 8 || processes[0].Load.Mode == loop {
 		return
 	}
 	for _, p := range processes {
