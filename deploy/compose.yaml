@@ -47,6 +47,8 @@ services:
     volumes:
       - ./grafana/dashboard.json:/etc/rocketmq-otel/dashboard.json:ro
       - ./grafana/provider.yaml:/otel-lgtm/grafana/conf/provisioning/dashboards/rocketmq-otel.yaml:ro
+      - ./prometheus/prometheus.yaml:/otel-lgtm/prometheus.yaml:ro
+      - ./prometheus/rules.yaml:/otel-lgtm/rules.yaml:ro
     ports:
       - 127.0.0.1:3000:3000 # Grafana
       - 127.0.0.1:4317:4317 # OTLP over gRPC

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// checkout is the root of the repository.
-const checkout = ".."
+// repoRoot is the root of the repository.
+const repoRoot = ".."
 
 // A shell runs commands in one folder, with some variables added.
 type shell struct {

@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
+	"net/url"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -16,22 +18,23 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-var dashboardFile = filepath.Join(checkout, "deploy", "grafana", "dashboard.json")
+var dashboardFile = filepath.Join(repoRoot, "deploy", "grafana", "dashboard.json")
 
-// board is the dashboard, with its queries sorted by language.
-type board struct {
+// parsedDashboard is the dashboard, with its queries sorted by language.
+type parsedDashboard struct {
 	dashboard.Dashboard
 	promQL  []*prometheus.Dataquery
 	traceQL []*tempo.Dataquery
+	linked  []*prometheus.Dataquery // those of promQL whose panel links to traces
 }
 
-func loadDashboard(t *testing.T) board {
+func loadDashboard(t *testing.T) parsedDashboard {
 	t.Helper()
 	plugins.RegisterDefaultPlugins()
-	var b board
-	require.NoError(t, json.Unmarshal([]byte(readFile(t, dashboardFile)), &b.Dashboard))
+	var d parsedDashboard
+	require.NoError(t, json.Unmarshal([]byte(readFile(t, dashboardFile)), &d.Dashboard))
 
-	for _, item := range b.Panels {
+	for _, item := range d.Panels {
 		if item.Panel == nil {
 			continue // a row
 		}
@@ -39,17 +42,20 @@ func loadDashboard(t *testing.T) board {
 		for _, target := range item.Panel.Targets {
 			switch query := target.(type) {
 			case *prometheus.Dataquery:
-				b.promQL = append(b.promQL, query)
+				d.promQL = append(d.promQL, query)
+				if len(item.Panel.FieldConfig.Defaults.Links) > 0 {
+					d.linked = append(d.linked, query)
+				}
 			case *tempo.Dataquery:
-				b.traceQL = append(b.traceQL, query)
+				d.traceQL = append(d.traceQL, query)
 			default:
 				require.Failf(t, "unknown data source", "panel %q has a %T", *item.Panel.Title, target)
 			}
 		}
 	}
-	require.NotEmpty(t, b.promQL)
-	require.NotEmpty(t, b.traceQL)
-	return b
+	require.NotEmpty(t, d.promQL)
+	require.NotEmpty(t, d.traceQL)
+	return d
 }
 
 func TestDashboardFitsGrafanasSchema(t *testing.T) {
@@ -57,7 +63,7 @@ func TestDashboardFitsGrafanasSchema(t *testing.T) {
 
 	// The strict decoder returns its list of faults even when that is empty.
 	faults := func(text string) (list cog.BuildErrors) {
-		require.ErrorAs(t, new(board).UnmarshalJSONStrict([]byte(text)), &list)
+		require.ErrorAs(t, new(parsedDashboard).UnmarshalJSONStrict([]byte(text)), &list)
 		return list
 	}
 	text := readFile(t, dashboardFile)
@@ -83,4 +89,32 @@ func TestDashboardDeclaresTheVariablesThatItUses(t *testing.T) {
 	}
 	assert.Subset(t, declared, used, "used but not declared")
 	assert.Subset(t, used, declared, "declared but not used")
+}
+
+func TestDashboardLinksOpenTheTracesOfTheClickedGroup(t *testing.T) {
+	d := loadDashboard(t)
+	traceQL := map[string]string{} // by panel id
+	var links []string
+	for _, item := range d.Panels {
+		if item.Panel == nil {
+			continue
+		}
+		if query, ok := item.Panel.Targets[0].(*tempo.Dataquery); ok {
+			traceQL[fmt.Sprint(*item.Panel.Id)] = *query.Query
+			continue
+		}
+		for _, link := range item.Panel.FieldConfig.Defaults.Links {
+			links = append(links, *link.Url)
+		}
+	}
+	require.NotEmpty(t, links)
+	for _, link := range links {
+		target, err := url.Parse(link)
+		require.NoError(t, err)
+		assert.Equal(t, "/d/"+*d.Uid, target.Path)
+		for variable, label := range map[string]string{"topic": "messaging_destination_name", "group": "messaging_consumer_group_name"} {
+			assert.Contains(t, target.Query().Get("var-"+variable), "${__field.labels."+label+":")
+			assert.Contains(t, traceQL[target.Query().Get("viewPanel")], "${"+variable+":")
+		}
+	}
 }

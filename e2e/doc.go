@@ -1,5 +1,5 @@
 // Package e2e tests the project from outside: installed as a user installs it,
-// and beside the programs that it works with.
+// against what 0.1.0 published, and beside the programs that it works with.
 //
 // The tests with no build tag need only Go and git. The others also need JDK 17,
 // Maven and Node.js, and start Jaeger and Prometheus themselves:

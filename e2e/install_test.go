@@ -15,19 +15,26 @@ import (
 	"golang.org/x/mod/module"
 	"golang.org/x/mod/zip"
 
+	"github.com/rocketmqotel/rocketmq-otel/hooks"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
 )
 
-var release = module.Version{Path: "github.com/rocketmqotel/rocketmq-otel", Version: "v0.1.0"}
+var release = module.Version{Path: "github.com/rocketmqotel/rocketmq-otel", Version: "v" + hooks.Version}
 
 // The program is built and run below, so this shows that the excerpts compile too.
 func TestTheReadmesExcerptsAreFromItsProgram(t *testing.T) {
-	blocks := codeBlocks(t, "README.md", "go")
-	program := blocks[len(blocks)-1]
-	require.True(t, len(blocks) > 1 && strings.HasPrefix(program, "package main"))
-	for line := range strings.Lines(strings.Join(blocks[:len(blocks)-1], "\n")) {
+	program := readmeProgram(t)
+	for line := range strings.Lines(strings.Join(codeBlocks(t, "README.md", "go"), "")) {
 		assert.Contains(t, program, strings.TrimSpace(line))
 	}
+}
+
+func readmeProgram(t *testing.T) string {
+	t.Helper()
+	blocks := codeBlocks(t, "README.md", "go")
+	i := slices.IndexFunc(blocks, func(b string) bool { return strings.HasPrefix(b, "package main") })
+	require.NotEqual(t, -1, i, "README.md has no block that starts with package main")
+	return blocks[i]
 }
 
 func TestInstallFromClone(t *testing.T) {
@@ -56,7 +63,7 @@ func TestInstallFromFileProxy(t *testing.T) {
 	zipWorkingTree(t, versions)
 	writeFile(t, filepath.Join(versions, "list"), release.Version+"\n")
 	writeFile(t, filepath.Join(versions, release.Version+".info"), `{"Version":"`+release.Version+`"}`)
-	writeFile(t, filepath.Join(versions, release.Version+".mod"), readFile(t, filepath.Join(checkout, "go.mod")))
+	writeFile(t, filepath.Join(versions, release.Version+".mod"), readFile(t, filepath.Join(repoRoot, "go.mod")))
 
 	// A module cache of its own keeps this made-up release out of the user's.
 	// The user's cache serves the dependencies, whose sums Go checked on the way in.
@@ -78,7 +85,7 @@ func TestInstallFromFileProxy(t *testing.T) {
 func zipWorkingTree(t *testing.T, dir string) string {
 	t.Helper()
 	var archive bytes.Buffer
-	require.NoError(t, zip.CreateFromDir(&archive, release, checkout))
+	require.NoError(t, zip.CreateFromDir(&archive, release, repoRoot))
 	path := filepath.Join(dir, release.Version+".zip")
 	writeFile(t, path, archive.String())
 	return path
@@ -91,13 +98,9 @@ func fileURL(path string) string {
 // newApp makes a module outside the checkout that holds the README's program.
 func newApp(t *testing.T) shell {
 	t.Helper()
-	blocks := codeBlocks(t, "README.md", "go")
-	program := slices.IndexFunc(blocks, func(b string) bool { return strings.HasPrefix(b, "package main") })
-	require.NotEqual(t, -1, program, "README.md has no block that starts with package main")
-
 	app := shell{dir: filepath.Join(t.TempDir(), "app"), env: []string{"GOWORK=off"}}
 	require.NoError(t, os.Mkdir(app.dir, 0o750))
-	writeFile(t, filepath.Join(app.dir, "main.go"), blocks[program])
+	writeFile(t, filepath.Join(app.dir, "main.go"), readmeProgram(t))
 	app.run(t, "go", "mod", "init", "example.com/app")
 	return app
 }
@@ -105,22 +108,22 @@ func newApp(t *testing.T) shell {
 func requireTracesAMessage(t *testing.T, app shell) {
 	t.Helper()
 	// With -trimpath the build cache holds from one temporary folder to the next.
-	binary := filepath.Join(app.dir, "app.exe")
+	binary := filepath.Join(t.TempDir(), "app.exe")
 	app.run(t, "go", "build", "-trimpath", "-o", binary, ".")
 
 	cluster := cluster.Embedded(t)
 	cluster.CreateTopic(t, "orders", 1)
-	sink := startSink(t)
-	app.env = append(app.env, "ROCKETMQ_NAMESRV="+cluster.NameServers[0], "OTEL_EXPORTER_OTLP_ENDPOINT="+sink.GRPCURL())
+	otlp := startCollector(t)
+	app.env = append(app.env, "ROCKETMQ_NAMESRV="+cluster.NameServers[0], "OTEL_EXPORTER_OTLP_ENDPOINT="+otlp.GRPCURL())
 
 	cmd := app.command(t, binary)
 	var output strings.Builder
 	cmd.Stdout, cmd.Stderr = &output, &output
 	require.NoError(t, cmd.Start())
-	defer time.AfterFunc(patience, func() { _ = cmd.Process.Kill() }).Stop()
+	defer time.AfterFunc(waitLimit, func() { _ = cmd.Process.Kill() }).Stop()
 	require.NoError(t, cmd.Wait(), "%s", &output)
 
-	send, process := requireHop(t, sink, "orders")
+	send, process := requireSendAndProcess(t, otlp, "orders")
 	assert.Equal(t, "send orders", send.GetName())
 	assert.Equal(t, "process orders", process.GetName())
 	assert.Equal(t, "points", process.Attr("messaging.consumer.group.name"))

@@ -14,7 +14,7 @@ import (
 )
 
 type jaeger struct {
-	api
+	jsonAPI
 	grpcURL, httpURL string // its OTLP receivers
 }
 
@@ -23,15 +23,16 @@ func startJaeger(t *testing.T) jaeger {
 	binary := toolPath(t, "jaeger")
 	addrs := freeAddrs(t, 4)
 	env := []string{"QUERY_HTTP=" + addrs[0], "QUERY_GRPC=" + addrs[1], "OTLP_GRPC=" + addrs[2], "OTLP_HTTP=" + addrs[3]}
+	env = append(env, "OTEL_TRACES_SAMPLER=always_off") // or Jaeger sends traces of its own to localhost:4317
 	shell{env: env}.serve(t, binary, "--config=testdata/jaeger.yaml")
 
-	j := jaeger{api: api("http://" + addrs[0]), grpcURL: "http://" + addrs[2], httpURL: "http://" + addrs[3]}
+	j := jaeger{jsonAPI: jsonAPI("http://" + addrs[0]), grpcURL: "http://" + addrs[2], httpURL: "http://" + addrs[3]}
 	j.await(t, "/api/services")
 	// The receiver starts after the query service, and its HTTP port opens last.
 	require.Eventually(t, func() bool {
 		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", addrs[3])
 		return err == nil && conn.Close() == nil
-	}, patience, tick)
+	}, waitLimit, pollInterval)
 	return j
 }
 
@@ -77,7 +78,7 @@ func (j jaeger) search(t *testing.T, service string, tags ...string) []string {
 
 func TestJaeger(t *testing.T) {
 	j := startJaeger(t)
-	receipts := runExample(t, "OTEL_EXPORTER_OTLP_ENDPOINT="+j.grpcURL)
+	orders := runExample(t, "OTEL_EXPORTER_OTLP_ENDPOINT="+j.grpcURL)
 
 	t.Run("by trace id", func(t *testing.T) {
 		assert.ElementsMatch(t, []string{
@@ -86,14 +87,14 @@ func TestJaeger(t *testing.T) {
 			"orders: execute_transaction demo-orders",
 			"points: process demo-orders",
 			"points: INSERT credits",
-		}, j.spans(t, receipts["order-1001"].traceID))
+		}, j.spans(t, orders["order-1001"].traceID))
 	})
 
 	t.Run("by message id and by key", func(t *testing.T) {
-		for order, r := range receipts {
+		for key, order := range orders {
 			for _, service := range []string{"orders", "points"} {
-				assert.Equal(t, []string{r.traceID}, j.search(t, service, "messaging.message.id="+r.messageID))
-				assert.Equal(t, []string{r.traceID}, j.search(t, service, "messaging.rocketmq.message.key="+order))
+				assert.Equal(t, []string{order.traceID}, j.search(t, service, "messaging.message.id="+order.messageID))
+				assert.Equal(t, []string{order.traceID}, j.search(t, service, "messaging.rocketmq.message.key="+key))
 			}
 		}
 	})
@@ -110,8 +111,8 @@ func TestJaeger(t *testing.T) {
 			tags := strings.TrimSpace(block)
 			require.Contains(t, want, tags)
 			var traces []string
-			for _, order := range want[tags] {
-				traces = append(traces, receipts[order].traceID)
+			for _, key := range want[tags] {
+				traces = append(traces, orders[key].traceID)
 			}
 			assert.ElementsMatch(t, traces, j.search(t, "points", strings.Fields(tags)...), tags)
 		}

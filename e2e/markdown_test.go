@@ -13,7 +13,7 @@ func codeBlocks(t *testing.T, page, language string) []string {
 	t.Helper()
 	fence := regexp.MustCompile("(?ms)^```" + language + "\n(.*?)^```$")
 	var blocks []string
-	for _, match := range fence.FindAllStringSubmatch(readFile(t, filepath.Join(checkout, page)), -1) {
+	for _, match := range fence.FindAllStringSubmatch(readFile(t, filepath.Join(repoRoot, page)), -1) {
 		blocks = append(blocks, match[1])
 	}
 	require.NotEmpty(t, blocks, "%s has no %s block", page, language)

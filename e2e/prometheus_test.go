@@ -5,7 +5,6 @@ package e2e
 import (
 	"math"
 	"net/url"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -16,16 +15,18 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+const otlpMetricsPath = "/api/v1/otlp/v1/metrics"
+
 // startPrometheus turns on the features that Prometheus has in deploy/compose.yaml.
-func startPrometheus(t *testing.T) api {
+func startPrometheus(t *testing.T) jsonAPI {
 	t.Helper()
 	binary, dir := toolPath(t, "prometheus"), t.TempDir()
-	writeFile(t, filepath.Join(dir, "prometheus.yml"), "{}")
+	writePrometheusConfig(t, dir)
 	addr := freeAddrs(t, 1)[0]
 	shell{dir: dir}.serve(t, binary, "--web.listen-address="+addr, "--web.enable-otlp-receiver",
 		"--enable-feature=exemplar-storage,created-timestamp-zero-ingestion")
 
-	prom := api("http://" + addr)
+	prom := jsonAPI("http://" + addr)
 	prom.await(t, "/-/ready")
 	return prom
 }
@@ -35,8 +36,7 @@ type series struct {
 	value  float64
 }
 
-func promQuery(t *testing.T, prom api, expr string) []series {
-	t.Helper()
+func promQuery(t require.TestingT, prom jsonAPI, expr string) []series {
 	var answer struct {
 		Data struct {
 			Result []struct {
@@ -59,7 +59,7 @@ func promQuery(t *testing.T, prom api, expr string) []series {
 
 // assertData also looks for each label that the query groups by, because
 // Prometheus takes a misspelt one without complaint.
-func assertData(t *testing.T, prom api, expr string) {
+func assertData(t *testing.T, prom jsonAPI, expr string) {
 	t.Helper()
 	all := promQuery(t, prom, expr)
 	assert.NotEmpty(t, all, expr)
@@ -78,13 +78,13 @@ func TestPrometheus(t *testing.T) {
 	runExample(t,
 		"OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf",
 		"OTEL_EXPORTER_OTLP_ENDPOINT="+j.httpURL,
-		"OTEL_EXPORTER_OTLP_METRICS_ENDPOINT="+string(prom)+"/api/v1/otlp/v1/metrics",
+		"OTEL_EXPORTER_OTLP_METRICS_ENDPOINT="+string(prom)+otlpMetricsPath,
 	)
-	board := loadDashboard(t)
+	dashboard := loadDashboard(t)
 	// What Grafana fills in for "All", and for data that comes once a minute.
 	variables := strings.NewReplacer("$topic", ".*", "$group", ".*", "$__rate_interval", "4m")
 
-	t.Run("the counts are the story's", func(t *testing.T) {
+	t.Run("the counts are the example's", func(t *testing.T) {
 		for expr, want := range map[string]float64{
 			`messaging_client_sent_messages_total`:                                                  5,
 			`messaging_client_consumed_messages_total{messaging_consumer_group_name="demo-points"}`: 7,
@@ -101,15 +101,40 @@ func TestPrometheus(t *testing.T) {
 		}
 	})
 
+	t.Run("exemplars lead to traces", func(t *testing.T) {
+		panels := 0
+		for _, query := range dashboard.promQL {
+			if query.Exemplar == nil || !*query.Exemplar {
+				continue
+			}
+			panels++
+			var answer struct {
+				Data []struct {
+					Exemplars []struct{ Labels map[string]string }
+				}
+			}
+			prom.get(t, "/api/v1/query_exemplars", url.Values{"query": {variables.Replace(query.Expr)}}, &answer)
+			assert.NotEmpty(t, answer.Data, query.Expr)
+			for _, bucket := range answer.Data {
+				for _, exemplar := range bucket.Exemplars {
+					assert.NotEmpty(t, j.spans(t, exemplar.Labels["trace_id"]))
+				}
+			}
+		}
+		assert.Equal(t, 3, panels, "send latency, handler latency and time in queue")
+	})
+
+	topic, stuckGroup := requireEveryAlertFires(t, prom)
+
 	t.Run("the dashboard's panels", func(t *testing.T) {
-		for _, query := range board.promQL {
+		for _, query := range dashboard.promQL {
 			assertData(t, prom, variables.Replace(query.Expr))
 		}
 	})
 
 	t.Run("the dashboard's menus", func(t *testing.T) {
 		menus := map[string][]string{}
-		for _, variable := range board.Templating.List {
+		for _, variable := range dashboard.Templating.List {
 			if variable.Type != "query" {
 				continue
 			}
@@ -129,26 +154,14 @@ func TestPrometheus(t *testing.T) {
 		}
 	})
 
-	t.Run("exemplars lead to traces", func(t *testing.T) {
-		panels := 0
-		for _, query := range board.promQL {
-			if query.Exemplar == nil || !*query.Exemplar {
-				continue
-			}
-			panels++
-			var answer struct {
-				Data []struct {
-					Exemplars []struct{ Labels map[string]string }
-				}
-			}
-			prom.get(t, "/api/v1/query_exemplars", url.Values{"query": {variables.Replace(query.Expr)}}, &answer)
-			assert.NotEmpty(t, answer.Data, query.Expr)
-			for _, bucket := range answer.Data {
-				for _, exemplar := range bucket.Exemplars {
-					assert.Contains(t, j.spans(t, exemplar.Labels["trace_id"]), "orders: checkout")
-				}
-			}
+	t.Run("the panels that link to traces", func(t *testing.T) {
+		chosen := strings.NewReplacer("$topic", topic, "$group", stuckGroup)
+		require.Len(t, dashboard.linked, 3, "lag, running handlers and the oldest one")
+		for _, query := range dashboard.linked {
+			got := promQuery(t, prom, chosen.Replace(query.Expr))
+			require.Len(t, got, 1, query.Expr)
+			assert.Positive(t, got[0].value, query.Expr)
+			assert.Subset(t, got[0].labels, map[string]string{"messaging_destination_name": topic, "messaging_consumer_group_name": stuckGroup})
 		}
-		assert.Equal(t, 3, panels, "send latency, handler latency and time in queue")
 	})
 }

@@ -32,7 +32,7 @@ func freeAddrs(t *testing.T, n int) []string {
 // toolPath builds one of tools/ unless it is cached.
 func toolPath(t *testing.T, name string) string {
 	t.Helper()
-	return shell{}.run(t, filepath.Join(checkout, "scripts", "tool"), name)
+	return shell{}.run(t, filepath.Join(repoRoot, "scripts", "tool"), name)
 }
 
 // serve runs a server until the test ends, and shows its output if the test fails.
@@ -50,10 +50,10 @@ func (s shell) serve(t *testing.T, name string, args ...string) {
 	})
 }
 
-// An api is the base URL of a server that answers in JSON.
-type api string
+// A jsonAPI is the base URL of a server that answers in JSON.
+type jsonAPI string
 
-func (a api) get(t require.TestingT, path string, query url.Values, answer any) {
+func (a jsonAPI) get(t require.TestingT, path string, query url.Values, answer any) {
 	response, err := http.Get(string(a) + path + "?" + query.Encode())
 	require.NoError(t, err)
 	defer response.Body.Close()
@@ -65,7 +65,7 @@ func (a api) get(t require.TestingT, path string, query url.Values, answer any) 
 	}
 }
 
-func (a api) await(t *testing.T, path string) {
+func (a jsonAPI) await(t *testing.T, path string) {
 	t.Helper()
-	require.EventuallyWithT(t, func(c *assert.CollectT) { a.get(c, path, nil, nil) }, patience, tick)
+	require.EventuallyWithT(t, func(c *assert.CollectT) { a.get(c, path, nil, nil) }, waitLimit, pollInterval)
 }

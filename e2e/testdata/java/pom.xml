@@ -1,8 +1,8 @@
-<!-- Only lists the jars that Peer.java runs with. The test calls javac itself. -->
+<!-- Only lists the jars that Client.java runs with. The test calls javac itself. -->
 <project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>local</groupId>
-  <artifactId>peer</artifactId>
+  <artifactId>client</artifactId>
   <version>0</version>
   <dependencies>
     <dependency>

@@ -1,6 +1,7 @@
 import io.opentelemetry.api.baggage.Baggage;
 import io.opentelemetry.context.Scope;
 import java.nio.charset.StandardCharsets;
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
@@ -11,17 +12,17 @@ import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.Message;
 
 /**
- * Sends one message with baggage, consumes one, and prints the baggage that came with it.
+ * Sends one message and one batch with baggage, consumes a message, and prints its baggage.
  * It makes no span: that is left to the agent.
  *
- * <p>Arguments: NAMESRV SEND_TOPIC CONSUME_TOPIC
+ * <p>Arguments: NAMESRV SEND_TOPIC BATCH_TOPIC CONSUME_TOPIC
  */
-public class Peer {
+public class Client {
   public static void main(String[] args) {
     // The client's threads would keep the JVM alive, so exit either way.
     try {
-      send(args[0], args[1]);
-      System.out.println("tenant=" + consume(args[0], args[2]));
+      send(args[0], args[1], args[2]);
+      System.out.println("tenant=" + consume(args[0], args[3]));
       System.exit(0);
     } catch (Exception e) {
       e.printStackTrace();
@@ -29,13 +30,15 @@ public class Peer {
     }
   }
 
-  private static void send(String nameServer, String topic) throws Exception {
+  private static void send(String nameServer, String topic, String batchTopic) throws Exception {
     var producer = new DefaultMQProducer(topic);
     producer.setNamesrvAddr(nameServer);
     producer.setSendMsgTimeout(30_000);
     producer.start();
     try (Scope ignored = Baggage.builder().put("tenant", "from java").build().makeCurrent()) {
-      producer.send(new Message(topic, "hello".getBytes(StandardCharsets.UTF_8)));
+      var body = "hello".getBytes(StandardCharsets.UTF_8);
+      producer.send(new Message(topic, body));
+      producer.send(List.of(new Message(batchTopic, body), new Message(batchTopic, body)));
     }
     producer.shutdown();
   }
