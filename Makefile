@@ -35,7 +35,7 @@ soak: ## 200,000 messages on RocketMQ, while the collector and the clients come 
 
 FUZZTIME ?= 2m
 fuzz: ## Fuzz what the library parses, for FUZZTIME each
-	go test -run '^$$' -fuzz FuzzDecode -fuzztime $(FUZZTIME) ./internal/envelope
+	go test -run '^$$' -fuzz FuzzDecode -fuzztime $(FUZZTIME) ./internal/message
 	go test -run '^$$' -fuzz FuzzExtract -fuzztime $(FUZZTIME) ./propagation
 
 # internal/testkit/bench/doc.go lists the variables.

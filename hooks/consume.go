@@ -2,150 +2,189 @@ package hooks
 
 import (
 	"context"
-	"fmt"
 	"slices"
+	"sync"
+	"time"
 
-	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
-	"go.opentelemetry.io/otel/attribute"
-	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/text"
+	"github.com/rocketmqotel/rocketmq-otel/internal/dedupe"
+	"github.com/rocketmqotel/rocketmq-otel/internal/message"
+	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
 
-// A handler is one call of a push consumer's function.
-type handler func(context.Context) (consumer.ConsumeResult, error)
+// A consume is one operation of a consumer: a handler's call, a pull or an ACK.
+type consume struct {
+	runningOperation
+	client     *client
+	deliveries []delivery     // of the messages that pass the filter
+	span       *operationSpan // batch or, in a handler's call with one message, that delivery's
+	batch      operationSpan
+	parent     context.Context // batch's
+	reader     message.Reader
 
-// run calls handle in a's span, and then finish, even if it panics.
-func (c *client) run(a *activity, handle handler, finish func(verdict)) (err error) {
-	var result consumer.ConsumeResult
-	watch(func() { result, err = handle(a.ctx) }, func(fail failure) {
-		a.time(c.metrics.processDuration, fail)
-		finish(verdict{fail: fail, threw: true})
-	})
-	v := c.judge(a.ctx, c.Orderly, result, err)
-	if err != nil && a.recording {
-		// Not RecordError, which panics on an error that holds a nil pointer.
-		a.span.AddEvent(semconv.ExceptionEventName, trace.WithAttributes(
-			semconv.ExceptionType(fmt.Sprintf("%T", err)), semconv.ExceptionMessage(text.Valid(fmt.Sprint(err)))))
-	}
-	a.time(c.metrics.processDuration, v.fail)
-	finish(v)
-	return err
+	// delivers is false for an ACK whose messages got their spans when they were polled.
+	delivers bool
+	// awaitsAck says that the messages have no outcome yet, nor any records.
+	awaitsAck bool
+	thinned   bool
+	stuckAt   time.Duration // the handler's age at its latest stuck span
 }
 
-func (c *client) processOne(ctx context.Context, msg *primitive.MessageExt, handle handler) error {
-	ctx = c.extract(ctx, &msg.Message)
-	if !c.traces(&msg.Message) {
-		_, err := handle(ctx)
-		return err
-	}
-	d := delivery{origin: trace.SpanContextFromContext(ctx)}
-	s := c.siteOf(opProcess, c.topicOf(msg))
-	if c.linksOnly {
-		d.activity = c.begin(ctx, s, trace.WithNewRoot(), trace.WithLinks(trace.Link{SpanContext: d.origin}))
-	} else if d.activity = c.begin(ctx, s); d.recording {
-		d.span.AddLink(trace.Link{SpanContext: d.origin})
-	}
-	c.note(&d, msg)
-	c.arrive(&d, msg)
-	return c.run(&d.activity, handle, func(v verdict) {
-		c.recognise(&d, &v)
-		c.settle(&d, &v)
-		c.endDelivery(&d, &v)
-	})
+// A delivery is one message in a consumer's hands.
+type delivery struct {
+	operationSpan
+	consumer        *template       // the consume's operation on this message's topic
+	carried         context.Context // what the message carries
+	origin          trace.SpanContext
+	storedAt        int64
+	fromDeadLetters bool
 }
 
-func (c *client) processMany(ctx context.Context, msgs []*primitive.MessageExt, handle handler) error {
-	g := c.startGroup(ctx, opProcess, msgs, true, trace.WithNewRoot())
-	if g == nil {
-		_, err := handle(ctx)
-		return err
+var consumes = sync.Pool{New: func() any { return new(consume) }}
+
+// newConsume reads the messages, or returns nil if none is traced. With one
+// message, a handler's call is that message's span. Any other operation has a span
+// of its own, and each message a deliver span in its own trace.
+func (c *client) newConsume(ctx context.Context, kind operation.Kind, msgs []*primitive.MessageExt) *consume {
+	k := consumes.Get().(*consume)
+	k.client, k.owner, k.parent, k.delivers = c, k, ctx, true
+	k.deliveries = slices.Grow(k.deliveries, len(msgs))
+	single, metered := kind == operation.Process && len(msgs) == 1, c.metrics.measuresConsumes(ctx)
+	base, deliveryKind := ctx, kind
+	if !single {
+		base, deliveryKind = context.Background(), operation.Deliver
 	}
-	return c.run(&g.activity, handle, func(v verdict) { g.end(&v, true) })
-}
-
-// A group is one operation on several messages, which may be of as many traces.
-type group struct {
-	*client
-	activity
-	deliveries []delivery
-	count      int
-	delivers   bool
-	place      place
-}
-
-// startGroup starts the shared span, linked to each message, or returns nil if
-// none is traced. If the operation is the one that delivers them, each message
-// also gets a span in its own trace.
-func (c *client) startGroup(
-	ctx context.Context, op operation, msgs []*primitive.MessageExt, delivers bool, opts ...trace.SpanStartOption,
-) *group {
-	g := &group{client: c, count: len(msgs), delivers: delivers}
-	msgs = slices.DeleteFunc(slices.Clone(msgs), func(m *primitive.MessageExt) bool { return m == nil || !c.traces(&m.Message) })
-	if len(msgs) == 0 {
+	for _, msg := range msgs {
+		if msg == nil || !c.traces(&msg.Message) {
+			continue
+		}
+		k.deliveries = k.deliveries[:len(k.deliveries)+1]
+		d, topic := &k.deliveries[len(k.deliveries)-1], c.topicOf(msg)
+		d.init(c, deliveryKind, topic, metered)
+		d.consumer, d.Exposed = c.template(kind, topic), kind == operation.Process
+		d.carried = c.extract(base, &k.reader, &msg.Message)
+		d.origin, d.storedAt, d.fromDeadLetters = trace.SpanContextFromContext(d.carried), msg.StoreTimestamp, isDeadLetter(msg)
+		d.readStored(k.reader.Properties, msg)
+	}
+	if len(k.deliveries) == 0 {
+		k.recycle()
 		return nil
 	}
-	g.deliveries = make([]delivery, len(msgs))
-	links := make([]trace.Link, 0, len(msgs))
-	for i, msg := range msgs {
-		d := &g.deliveries[i]
-		d.ctx = c.extract(context.Background(), &msg.Message)
-		if d.origin = trace.SpanContextFromContext(d.ctx); d.origin.IsValid() {
-			links = append(links, linkTo(d.origin, msg.MsgId))
-		}
+	first := &k.deliveries[0]
+	if k.span = &first.operationSpan; !single {
+		k.span = &k.batch
+		k.batch.init(c, kind, first.Topic, metered)
+		k.batch.BatchCount, k.batch.Exposed = len(msgs), first.Exposed
+		k.batch.Location = operation.Location{Broker: first.Location.Broker, Queue: first.Location.Queue, HasQueue: first.Location.HasQueue}
 	}
-	g.activity = c.begin(ctx, c.siteOf(op, c.topicOf(msgs[0])), append(opts, trace.WithLinks(links...))...)
-	g.place.setBroker(msgs[0].StoreHost)
-	g.place.setQueue(msgs[0].Queue)
-	for i, msg := range msgs {
-		g.add(&g.deliveries[i], op, msg)
-	}
-	return g
+	return k
 }
 
-func (g *group) add(d *delivery, op operation, msg *primitive.MessageExt) {
-	topic := g.topicOf(msg)
-	if g.delivers {
-		parent, link := d.ctx, g.span.SpanContext()
-		if g.linksOnly || !d.origin.IsValid() {
-			parent, link = trace.ContextWithSpan(parent, g.span), d.origin
-		}
-		if d.activity = g.begin(parent, g.siteOf(opDeliver, topic)); d.recording {
-			d.span.AddLink(trace.Link{SpanContext: link})
-		}
-	} else {
-		d.activity, d.recording = g.activity, false
+func (k *consume) recycle() {
+	clear(k.deliveries)
+	clear(k.reader.Properties)
+	*k = consume{deliveries: k.deliveries[:0], reader: message.Reader{Properties: k.reader.Properties[:0]}}
+	consumes.Put(k)
+}
+
+func (k *consume) isBatch() bool { return k.span == &k.batch }
+
+func (k *consume) startSpans() {
+	if k.isBatch() {
+		k.startBatchSpans()
+		return
 	}
-	d.series = g.siteOf(op, topic)
-	g.note(d, msg)
-	if g.delivers {
-		g.arrive(d, msg)
+	d := &k.deliveries[0]
+	if !k.client.linksOnly {
+		d.LinksToParent = true
+		d.start(d.carried)
+		return
+	}
+	d.Links = linkTo(d.origin)
+	d.start(withoutParent(d.carried))
+}
+
+func linkTo(sc trace.SpanContext) []operation.Link {
+	if !sc.IsValid() {
+		return nil
+	}
+	return []operation.Link{{SpanContext: sc}}
+}
+
+func (k *consume) measureArrivals() {
+	for i := range k.deliveries {
+		k.deliveries[i].measureArrival()
 	}
 }
 
-// end ends every span. settled says that the consumer is done with the messages.
-func (g *group) end(v *verdict, settled bool) {
-	deadLetter := false
-	for i := range g.deliveries {
-		d := &g.deliveries[i]
-		if g.delivers {
-			g.recognise(d, v)
-		} else if v.succeeded() {
-			d.key.Before(true)
-		}
-		if settled {
-			g.settle(d, v)
-			deadLetter = deadLetter || d.deadLetter
-		}
-		if g.delivers {
-			g.endDelivery(d, v)
+// end ends the spans. The consume must not be used again.
+func (k *consume) end(o consumeOutcome) {
+	if k.claim() {
+		k.finish(&o)
+		k.remove()
+		k.recycle()
+	}
+}
+
+func (k *consume) abort(failure operation.Failure) {
+	if failure.Type == operation.Interrupted {
+		for i := range k.deliveries {
+			k.deliveries[i].source = nil // which the handler still has
 		}
 	}
-	outcome := appendString([]attribute.KeyValue{keyBatchCount.Int(g.count)}, keyConsumeResult, v.result)
-	if deadLetter {
-		outcome = append(outcome, keyDeadLetter.Bool(true))
+	k.finish(&consumeOutcome{failure: failure})
+}
+
+func (k *consume) finish(o *consumeOutcome) {
+	m := &k.client.metrics
+	if k.handler != nil {
+		k.span.recordDuration(m.processDuration, o.failure)
 	}
-	g.endSpan(&g.activity, nil, v.fail, g.place.appendTo(outcome)...)
+	for i := range k.deliveries {
+		d := &k.deliveries[i]
+		d.Outcome = operation.Outcome{Result: o.result, Failure: o.failure, Exception: o.exception}
+		if d.Outcome.Duplicate = d.isDuplicate(o.succeeded()) && k.delivers; d.Outcome.Duplicate {
+			d.count(m.duplicates)
+		}
+		if d.Outcome.DeadLetter = o.deadLetters(d.Message.Reconsumed); d.Outcome.DeadLetter {
+			d.count(m.deadLetters)
+			k.batch.Outcome.DeadLetter = true
+		}
+	}
+	if k.thinned && !k.traceIfLastAttempt(o) {
+		return
+	}
+	records := k.subBefore() | operation.SubAfter
+	if k.awaitsAck {
+		records = 0
+	} else if o.failure.Type == operation.Interrupted {
+		records = k.subBefore() // a SubAfter has no way to say that the outcome is unknown
+	}
+	for i := range k.deliveries {
+		if d := &k.deliveries[i]; k.delivers {
+			d.end(records)
+		} else {
+			d.Duration = time.Since(d.Start)
+			d.handOver(records)
+		}
+	}
+	if k.isBatch() {
+		k.batch.Outcome.Result, k.batch.Outcome.Failure, k.batch.Outcome.Exception = o.result, o.failure, o.exception
+		k.batch.end(0)
+	}
+}
+
+// isDuplicate finds out whether the group has consumed the message before. Doing
+// so at the end also catches two copies that were handled at the same time.
+func (d *delivery) isDuplicate(consumed bool) bool {
+	if d.Message.ID == "" || !d.observed() {
+		return false
+	}
+	key := d.consumer.scope.With(d.Message.ID)
+	if consumed {
+		return dedupe.Add(key)
+	}
+	return dedupe.Contains(key)
 }

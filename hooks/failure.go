@@ -1,77 +1,52 @@
 package hooks
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
-	"net"
-	"strings"
 
-	mqerrors "github.com/apache/rocketmq-client-go/v2/errors"
+	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
+	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
 
-// A failure is why an operation went wrong. The zero value is none.
-type failure struct {
-	kind   string // one of a few values, fit for a metric
-	detail string
+var errorTypes = map[clientcompat.Cause]string{
+	clientcompat.NotRunning:     "not_running",
+	clientcompat.InvalidMessage: "invalid_message",
+	clientcompat.Canceled:       "canceled",
+	clientcompat.Timeout:        "timeout",
+	clientcompat.NoReply:        "timeout",
+	clientcompat.Network:        "network",
+	clientcompat.NoRoute:        "no_route",
+	clientcompat.TopicMissing:   "no_route",
 }
 
-var errNoReply = errors.New("no reply came within the request's time-out")
-
-// unanswered reports whether err is that of a request that got no reply.
-func unanswered(err error) bool {
-	return errors.Is(err, errNoReply) || strings.Contains(fmt.Sprint(err), "wait reply message timeout")
-}
-
-// failureOf names a client's error. The client gives most of them no type, so
-// their words have to do.
-func failureOf(err error) failure {
+// failureOf describes an error that a client returned.
+func failureOf(err error) operation.Failure {
 	if err == nil {
-		return failure{}
+		return operation.Failure{}
 	}
-	f := failure{kind: "_OTHER", detail: fmt.Sprint(err)}
-	var code int
-	switch {
-	case errors.Is(err, mqerrors.ErrNotRunning):
-		f.kind = "not_running"
-	case errors.Is(err, mqerrors.ErrMessageEmpty), errors.Is(err, mqerrors.ErrTopicEmpty),
-		errors.Is(err, mqerrors.ErrMultipleTopics):
-		f.kind = "invalid_message"
-	case errors.Is(err, errRequestWithOption):
-		f.kind = "needs_constructor"
-	case errors.Is(err, context.Canceled):
-		f.kind = "canceled"
-	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, mqerrors.ErrRequestTimeout),
-		unanswered(err):
-		f.kind = "timeout"
-	case errors.As(err, new(net.Error)):
-		f.kind = "network"
-	case strings.Contains(f.detail, "route info not found"):
-		f.kind = "no_route"
+	cause, code := clientcompat.Classify(err)
+	f := operation.Failure{Type: cmp.Or(errorTypes[cause], "_OTHER"), Description: errorText(err)}
+	switch cause {
+	case clientcompat.Refused, clientcompat.AccessDenied:
+		f.Type = fmt.Sprint("broker_", code)
+	case clientcompat.NoReply: // the client's words say "send OK", even if the broker refused it
+		f.Description = "no reply came within the request's time-out; the result of the send itself is unknown"
 	default:
-		if _, err := fmt.Sscanf(f.detail, "CODE: %d,", &code); err == nil {
-			f.kind = fmt.Sprint("broker_", code)
-		}
 	}
+	f.Type = cmp.Or(declaredType(err), f.Type)
 	return f
 }
 
-// watch calls f. If f never returns, watch calls aborted and lets the same
-// panic go on: to swallow a handler's would acknowledge its message.
-func watch(f func(), aborted func(failure)) {
-	returned := false
-	defer func() {
-		if returned {
-			return
-		}
-		r := recover()
-		if r == nil {
-			aborted(failure{"panic", "the goroutine exited"})
-			return
-		}
-		aborted(failure{"panic", fmt.Sprint("panic: ", r)})
-		panic(r)
-	}()
-	f()
-	returned = true
+// declaredType returns what an error says of itself, as the conventions define it.
+func declaredType(err error) string {
+	defer func() { _ = recover() }() // an error may hold a nil pointer
+	var typed interface{ ErrorType() string }
+	if errors.As(err, &typed) {
+		return operation.ErrorText(typed.ErrorType())
+	}
+	return ""
 }
+
+// errorText uses fmt, which survives an error that holds a nil pointer.
+func errorText(err error) string { return operation.ErrorText(fmt.Sprint(err)) }

@@ -2,16 +2,19 @@
 // client, and measures them. It uses only the OpenTelemetry API, so it suits an
 // application that has its own providers; package otelmq adds the export.
 //
-// There are two ways in. [Hooks.ProducerOption] and [Hooks.ConsumerOption] add
-// one option to a client. The constructors, such as [Hooks.NewProducer], replace
-// the rocketmq package's own, and also see what the client hides from an option:
-// an async send's result, replies, transaction listeners and Poll. Using both
-// traces once.
+// There are three ways to trace a client, and using several traces it once.
+// [Hooks.ProducerOption] and [Hooks.ConsumerOption] add one option to it. The
+// constructors, such as [Hooks.NewProducer], replace the rocketmq package's own,
+// and also see what the client hides from an option: an async send's result,
+// replies, transaction listeners and Poll. [Hooks.WrapProducer] and
+// [Hooks.WrapHandler] are for a client that other code has made, and for mocks.
 package hooks
 
 import (
 	"fmt"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"go.opentelemetry.io/otel"
@@ -20,36 +23,44 @@ import (
 	otelpropagation "go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/carry"
+	"github.com/rocketmqotel/rocketmq-otel/internal/message"
+	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 	"github.com/rocketmqotel/rocketmq-otel/internal/report"
-	"github.com/rocketmqotel/rocketmq-otel/internal/tuned"
 )
 
 const (
 	// ScopeName is the instrumentation scope of the spans and metrics.
 	ScopeName = "github.com/rocketmqotel/rocketmq-otel/hooks"
 	// Version is the library's version.
-	Version = "0.1.0"
+	Version = "0.2.0"
 )
 
-// Hooks instruments any number of clients. It starts no goroutine, and needs no
-// shutdown.
+// Hooks instruments any number of clients. It starts no goroutine. Call
+// [Hooks.Drain] before you shut the tracer provider down.
 type Hooks struct {
 	config
-	tracer    trace.Tracer
-	shortcuts tuned.Shortcuts
-	metrics   instruments
-	chosen    atomic.Pointer[carry.Codec]
-	omissions *report.Throttle
-	panics    *report.Throttle
+	tracer      trace.Tracer
+	pipeline    atomic.Pointer[pipeline] // nil unless otelmq exports for the provider
+	chosenCodec atomic.Pointer[message.Codec]
+	metrics     instruments
+	running     runningOperations
+	failures    failureLimit
+	listeners   sync.Map // the *primitive.Message that a transaction listener has, to its context
+
+	omissions, panics *report.Throttle
+}
+
+type pipeline struct {
+	operation.Pipeline
+	operation.Features
 }
 
 // New returns hooks that use the global providers and propagator, unless opts
 // give others.
 func New(opts ...Option) *Hooks {
 	h := &Hooks{
-		config:    config{tracerProvider: otel.GetTracerProvider(), meterProvider: otel.GetMeterProvider()},
-		omissions: carry.Omissions(),
+		config:    config{tracerProvider: otel.GetTracerProvider(), meterProvider: otel.GetMeterProvider(), stuckAfter: time.Minute},
+		omissions: message.NewOmissions(),
 		panics: report.New(func(n int, cause error) error {
 			return fmt.Errorf("rocketmq-otel: %d panics were ignored, and the messages went on: %w", n, cause)
 		}),
@@ -59,15 +70,31 @@ func New(opts ...Option) *Hooks {
 			opt(&h.config)
 		}
 	}
-	h.tracer = h.tracerProvider.Tracer(ScopeName, trace.WithInstrumentationVersion(Version), trace.WithSchemaURL(schemaURL))
-	if p, ok := h.tracerProvider.(*tuned.Provider); ok {
-		h.shortcuts = p.Shortcuts
-	}
-	h.metrics = newInstruments(h.meterProvider)
+	h.tracer = h.tracerProvider.Tracer(ScopeName, trace.WithInstrumentationVersion(Version), trace.WithSchemaURL(operation.SchemaURL))
+	h.metrics.init(h.meterProvider)
+	h.running.stuckAfter = h.stuckAfter
+	h.failures.init(h.keepFailures)
+	h.findPipeline(h.tracerProvider, true)
 	if h.propagator != nil {
-		h.chosen.Store(carry.New(h.propagator))
+		h.chosenCodec.Store(message.NewCodec(h.propagator))
+		message.OfHooks.Store(h.codec())
 	}
 	return h
+}
+
+// findPipeline asks for that of the hooks' own provider or, as that may only
+// pass spans on to another, for that of a span's. Only the first can be direct.
+func (h *Hooks) findPipeline(provider trace.TracerProvider, own bool) *pipeline {
+	found := operation.PipelineOf(provider)
+	if found == nil {
+		return nil
+	}
+	p := &pipeline{found, found.Features()}
+	p.Direct = p.Direct && own
+	if h.pipeline.CompareAndSwap(nil, p) {
+		p.BeforeShutdown(h.Drain)
+	}
+	return p
 }
 
 // Propagator returns the propagator that the hooks use.
@@ -78,14 +105,20 @@ func (h *Hooks) MeterProvider() metric.MeterProvider { return h.meterProvider }
 
 // codec follows the first global propagator, however late it is set, as the
 // global providers do.
-func (h *Hooks) codec() *carry.Codec {
-	c := h.chosen.Load()
+func (h *Hooks) codec() *message.Codec {
+	c := h.chosenCodec.Load()
 	if c == nil {
-		if c = carry.Global(); c != carry.W3C {
-			h.chosen.Store(c)
+		if c = message.Global(); c != message.W3C {
+			h.chosenCodec.Store(c)
 		}
 	}
 	return c
+}
+
+func (h *Hooks) reportOmitted(cause error) {
+	if cause != nil {
+		h.omissions.Add(1, cause)
+	}
 }
 
 func (h *Hooks) traces(msg *primitive.Message) (traced bool) {
@@ -93,19 +126,16 @@ func (h *Hooks) traces(msg *primitive.Message) (traced bool) {
 		return true
 	}
 	traced = true // if the filter panics
-	defer h.survive("WithFilter")
+	defer h.reportPanic("WithFilter")
 	return h.filter(msg)
 }
 
 func (h *Hooks) customAttributes(msg *primitive.Message) []attribute.KeyValue {
-	if h.attributes == nil {
-		return nil
-	}
-	defer h.survive("WithAttributes")
+	defer h.reportPanic("WithAttributes")
 	return h.attributes(msg)
 }
 
-func (h *Hooks) survive(option string) {
+func (h *Hooks) reportPanic(option string) {
 	if r := recover(); r != nil {
 		h.panics.Add(1, fmt.Errorf("the function given to %s panicked: %v", option, r))
 	}

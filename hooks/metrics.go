@@ -3,12 +3,16 @@ package hooks
 import (
 	"context"
 	"errors"
+	"slices"
+	"sync"
 	"time"
 
-	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/semconv/v1.43.0/messagingconv"
+
+	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
+	"github.com/rocketmqotel/rocketmq-otel/internal/report"
 )
 
 var (
@@ -21,74 +25,160 @@ var (
 )
 
 type instruments struct {
-	sent, consumed, redeliveries, duplicates, deadLetters metric.Int64Counter
-	operationDuration, processDuration, timeInQueue       metric.Float64Histogram
+	meter                                           metric.Meter
+	sent, consumed, omittedFailures                 metric.Int64Counter
+	redeliveries, duplicates, deadLetters           metric.Int64Counter
+	operationDuration, processDuration, timeInQueue metric.Float64Histogram
+
+	observing     sync.Once
+	handlerSeries sync.Map // attribute.Distinct to attribute.Set
 }
 
-func newInstruments(provider metric.MeterProvider) instruments {
-	meter := provider.Meter(ScopeName, metric.WithInstrumentationVersion(Version), metric.WithSchemaURL(schemaURL))
+func (m *instruments) init(provider metric.MeterProvider) {
+	meter := provider.Meter(ScopeName, metric.WithInstrumentationVersion(Version), metric.WithSchemaURL(operation.SchemaURL))
 	var errs []error
-	counter := func(name, description string) metric.Int64Counter {
-		c, err := meter.Int64Counter(name, metric.WithUnit("{message}"), metric.WithDescription(description))
+	counter := func(name, unit, description string) metric.Int64Counter {
+		c, err := meter.Int64Counter("messaging.rocketmq."+name, metric.WithUnit(unit), metric.WithDescription(description))
 		errs = append(errs, err)
 		return c
 	}
-	sent, err := messagingconv.NewClientSentMessages(meter)
-	errs = append(errs, err)
-	consumed, err := messagingconv.NewClientConsumedMessages(meter)
-	errs = append(errs, err)
-	operation, err := messagingconv.NewClientOperationDuration(meter, durationBuckets)
-	errs = append(errs, err)
-	process, err := messagingconv.NewProcessDuration(meter, durationBuckets)
-	errs = append(errs, err)
-	inQueue, err := meter.Float64Histogram(metricTimeInQueue, queueBuckets, metric.WithUnit("s"),
+	sent, err1 := messagingconv.NewClientSentMessages(meter)
+	consumed, err2 := messagingconv.NewClientConsumedMessages(meter)
+	operationDuration, err3 := messagingconv.NewClientOperationDuration(meter, durationBuckets)
+	processDuration, err4 := messagingconv.NewProcessDuration(meter, durationBuckets)
+	timeInQueue, err5 := meter.Float64Histogram("messaging.rocketmq.time_in_queue", queueBuckets, metric.WithUnit("s"),
 		metric.WithDescription("Time from when a message could be consumed until it was."))
-	errs = append(errs, err)
 
-	m := instruments{
-		sent: sent.Inst(), consumed: consumed.Inst(),
-		operationDuration: operation.Inst(), processDuration: process.Inst(), timeInQueue: inQueue,
-		redeliveries: counter(metricRedeliveries, "Messages delivered again after a failure."),
-		duplicates:   counter(metricDuplicates, "Messages delivered again after a success."),
-		deadLetters:  counter(metricDeadLetters, "Messages that failed for the last time."),
-	}
-	if err := errors.Join(errs...); err != nil {
-		otel.Handle(err)
-	}
-	return m
-}
-
-// enabled asks each instrument, because a view can drop any of them.
-func (m *instruments) enabled(ctx context.Context) bool {
-	return m.sent.Enabled(ctx) || m.consumed.Enabled(ctx) || m.operationDuration.Enabled(ctx) ||
-		m.processDuration.Enabled(ctx) || m.timeInQueue.Enabled(ctx) ||
-		m.redeliveries.Enabled(ctx) || m.duplicates.Enabled(ctx) || m.deadLetters.Enabled(ctx)
-}
-
-func newLabels(attrs []attribute.KeyValue) labels {
-	set := metric.WithAttributes(attrs...)
-	return labels{add: []metric.AddOption{set}, record: []metric.RecordOption{set}}
-}
-
-// labelsFor returns a measurement's attributes: the site's, and an error's type.
-func (s *site) labelsFor(fail failure) labels {
-	if fail.kind != "" {
-		return newLabels(append(s.attributes, keyErrorType.String(fail.kind)))
-	}
-	s.labelled.Do(func() { s.labels = newLabels(s.attributes) })
-	return s.labels
-}
-
-// count and time pass the span's context, from which the SDK takes exemplars.
-
-func (a *activity) count(counter metric.Int64Counter, n int, fail failure) {
-	if a.metered {
-		counter.Add(a.ctx, int64(n), a.series.labelsFor(fail).add...)
+	m.meter, m.sent, m.consumed = meter, sent.Inst(), consumed.Inst()
+	m.operationDuration, m.processDuration, m.timeInQueue = operationDuration.Inst(), processDuration.Inst(), timeInQueue
+	m.redeliveries = counter("redeliveries", "{message}", "Messages delivered again after a failure.")
+	m.duplicates = counter("duplicates", "{message}", "Messages delivered again after a success.")
+	m.deadLetters = counter("dead_letters", "{message}", "Messages that failed for the last time.")
+	m.omittedFailures = counter("failures.omitted", "{span}", "Failures in unsampled traces whose spans were not kept.")
+	if err := errors.Join(append(errs, err1, err2, err3, err4, err5)...); err != nil {
+		report.Handle(err)
 	}
 }
 
-func (a *activity) time(histogram metric.Float64Histogram, fail failure) {
-	if a.metered {
-		histogram.Record(a.ctx, time.Since(a.start).Seconds(), a.series.labelsFor(fail).record...)
+// measuresSends and measuresConsumes ask each instrument, because a view can drop any of them.
+
+func (m *instruments) measuresSends(ctx context.Context) bool {
+	return m.sent.Enabled(ctx) || m.operationDuration.Enabled(ctx) || m.omittedFailures.Enabled(ctx)
+}
+
+func (m *instruments) measuresConsumes(ctx context.Context) bool {
+	return m.consumed.Enabled(ctx) || m.operationDuration.Enabled(ctx) || m.processDuration.Enabled(ctx) || m.timeInQueue.Enabled(ctx) ||
+		m.redeliveries.Enabled(ctx) || m.duplicates.Enabled(ctx) || m.deadLetters.Enabled(ctx) || m.omittedFailures.Enabled(ctx)
+}
+
+// A series is a template's labels, as the instruments take them.
+type series struct {
+	built, started sync.Once
+	labels
+}
+
+type labels struct {
+	set    attribute.Set
+	add    []metric.AddOption
+	record []metric.RecordOption
+}
+
+func newLabels(attrs ...attribute.KeyValue) labels {
+	set := attribute.NewSet(attrs...)
+	option := metric.WithAttributeSet(set)
+	return labels{set, []metric.AddOption{option}, []metric.RecordOption{option}}
+}
+
+// labels returns a measurement's attributes: the template's, and a failure's type.
+func (t *template) labels(failure operation.Failure) *labels {
+	if failure.Type != "" {
+		return new(newLabels(append(t.Labels, operation.KeyErrorType.String(failure.Type))...)) // Labels is full, so this copies
+	}
+	t.series.built.Do(func() { t.series.labels = newLabels(slices.Clone(t.Labels)...) })
+	return &t.series.labels
+}
+
+// These pass the span's context, from which the SDK takes exemplars.
+
+func (s *operationSpan) count(counter metric.Int64Counter, n int, failure operation.Failure) {
+	if s.metered {
+		counter.Add(s.ctx, int64(n), s.template.labels(failure).add...)
+	}
+}
+
+func (s *operationSpan) recordDuration(histogram metric.Float64Histogram, failure operation.Failure) {
+	if s.metered {
+		histogram.Record(s.ctx, time.Since(s.Start).Seconds(), s.template.labels(failure).record...)
+	}
+}
+
+// count counts under the consumer's operation, also where the span is a deliver.
+func (d *delivery) count(counter metric.Int64Counter) {
+	if d.metered {
+		counter.Add(d.ctx, 1, d.consumer.labels(operation.Failure{}).add...)
+	}
+}
+
+// measureArrival measures a message as it reaches the application.
+func (d *delivery) measureArrival() {
+	if !d.metered {
+		return
+	}
+	c, m := d.client, &d.client.metrics
+	d.consumer.series.started.Do(func() { c.startSeries(d.consumer) })
+	d.count(m.consumed)
+	if d.Message.Reconsumed > 0 && !d.fromDeadLetters {
+		d.count(m.redeliveries)
+		if c.Orderly {
+			return // retried in the client, with no second stay in a queue
+		}
+	}
+	if d.storedAt > 0 { // the broker stores a delayed message anew when it is due, and so a retry
+		waited := max(0, time.Since(time.UnixMilli(d.storedAt)))
+		m.timeInQueue.Record(d.ctx, waited.Seconds(), d.consumer.labels(operation.Failure{}).record...)
+	}
+}
+
+// startSeries starts the counters of rare events at zero. Prometheus sees no
+// increase in one whose first sample is 1.
+func (c *client) startSeries(t *template) {
+	m, ctx, labels := &c.metrics, context.Background(), t.labels(operation.Failure{})
+	m.redeliveries.Add(ctx, 0, labels.add...)
+	m.duplicates.Add(ctx, 0, labels.add...)
+	switch t.Kind {
+	case operation.Receive: // where only an ACK can dead-letter
+		labels = c.template(operation.Ack, t.Topic).labels(operation.Failure{})
+	case operation.Process:
+		m.handlerSeries.Store(labels.set.Equivalent(), labels.set)
+		m.observing.Do(c.observeHandlers)
+	default:
+	}
+	m.deadLetters.Add(ctx, 0, labels.add...)
+}
+
+// observeHandlers reads the running handlers at each collection, so that they cost a message nothing.
+func (h *Hooks) observeHandlers() {
+	meter := h.metrics.meter
+	active, err1 := meter.Int64ObservableUpDownCounter("messaging.rocketmq.process.active", metric.WithUnit("{handler}"),
+		metric.WithDescription("Handlers that are running now."))
+	oldest, err2 := meter.Float64ObservableGauge("messaging.rocketmq.process.oldest_age", metric.WithUnit("s"),
+		metric.WithDescription("How long the oldest running handler has run."))
+	_, err3 := meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		counts, ages := map[attribute.Distinct]int64{}, map[attribute.Distinct]float64{}
+		h.running.mu.Lock()
+		for c := range h.running.unclaimedHandlers() {
+			key := c.span.template.labels(operation.Failure{}).set.Equivalent()
+			counts[key], ages[key] = counts[key]+1, max(ages[key], time.Since(c.span.Start).Seconds())
+		}
+		h.running.mu.Unlock()
+		for key, set := range h.metrics.handlerSeries.Range {
+			labels := metric.WithAttributeSet(set.(attribute.Set))
+			o.ObserveInt64(active, counts[key.(attribute.Distinct)], labels)
+			o.ObserveFloat64(oldest, ages[key.(attribute.Distinct)], labels)
+		}
+		return nil
+	}, active, oldest)
+	if err := errors.Join(err1, err2, err3); err != nil {
+		go report.Handle(err) // not while other handlers wait for this one
 	}
 }

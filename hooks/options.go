@@ -1,6 +1,8 @@
 package hooks
 
 import (
+	"time"
+
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -14,6 +16,8 @@ type config struct {
 	propagator     otelpropagation.TextMapPropagator
 	filter         func(*primitive.Message) bool
 	attributes     func(*primitive.Message) []attribute.KeyValue
+	keepFailures   float64
+	stuckAfter     time.Duration
 	linksOnly      bool
 	withoutKeys    bool
 	isolated       bool
@@ -77,4 +81,21 @@ func WithoutKeys() Option {
 // restart, because its offsets are stored under it.
 func WithIsolatedClients() Option {
 	return func(c *config) { c.isolated = true }
+}
+
+// WithKeepFailures exports up to perSecond spans a second that failed, dead-lettered,
+// were duplicates or got stuck, although their trace was not sampled. Ten seconds'
+// worth may come at once, and retries never use up what dead letters need.
+//
+// Zero switches it off, which is the default of [New]; otelmq.Start sets 10. A
+// provider of your own needs a parent-based sampler, or one that samples the spans
+// which start with the attribute messaging.rocketmq.kept.
+func WithKeepFailures(perSecond float64) Option {
+	return func(c *config) { c.keepFailures = perSecond }
+}
+
+// WithStuckAfter exports a "stuck" span for a handler that has run this long, and
+// again whenever its age has doubled. The default is a minute; zero switches it off.
+func WithStuckAfter(d time.Duration) Option {
+	return func(c *config) { c.stuckAfter = d }
 }

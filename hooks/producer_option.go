@@ -2,19 +2,15 @@ package hooks
 
 import (
 	"context"
-	"errors"
-	"runtime"
-	"strings"
+	"slices"
 	"sync"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
+	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
-
-var errRequestWithOption = errors.New("rocketmq-otel: nothing was sent, because the client cannot return a reply " +
-	"to Request once it has an interceptor, which ProducerOption is; make this producer with the hooks' NewProducer")
 
 // ProducerOption traces a producer's sends, wherever it stands among the options.
 //
@@ -23,104 +19,121 @@ var errRequestWithOption = errors.New("rocketmq-otel: nothing was sent, because 
 // Request sends nothing and returns an error. [Hooks.NewProducer] and
 // [Hooks.NewTransactionProducer] have none of these limits.
 func (h *Hooks) ProducerOption() producer.Option {
-	return clientcompat.Option(producer.WithInterceptor(), func(options clientcompat.Options) {
+	return clientcompat.ProducerOption(func(options clientcompat.Options) {
 		// Asked now too, because WithTrace fails an async send before we see it.
-		warnOfBuiltInTrace(new(options.Client()))
-		hook := &producerHook{sync.OnceValues(func() (*client, bool) {
-			return h.newProducerClient(options), len(*options.Interceptors()) > 1
-		})}
-		chain := options.Interceptors()
-		without(chain, hook.intercept)
-		*chain = append(*chain, hook.intercept)
+		warnOfBuiltInTrace(options.Settings())
+		if !clientcompat.CanInterceptSends() {
+			return
+		}
+		removeProducerOption(options)
+		p, chain := &producerHook{hooks: h, options: options}, options.Interceptors()
+		if len(*chain) > 0 {
+			*chain = slices.Insert(*chain, 0, p.detectRequest)
+		}
+		*chain = append(*chain, p.intercept)
 	})
 }
 
+func removeProducerOption(options clientcompat.Options) {
+	options.RemoveInterceptors(new(producerHook).intercept, new(producerHook).detectRequest)
+}
+
+// A producerHook is the option's interceptor. Beside others of the user's it has
+// two more parts: detectRequest before them all, and swapInnermost after them.
 type producerHook struct {
-	// load waits for the first send, by when the later options have been applied.
-	load func() (c *client, otherInterceptors bool)
+	hooks   *Hooks
+	options clientcompat.Options
+
+	// The first send sets these, by when the later options have been applied.
+	loaded         sync.Once
+	client         *client
+	customSelector bool
+	hasInnermost   bool
+
+	mu       sync.Mutex
+	underWay []*inPlaceSend // between intercept and swapInnermost
+}
+
+func (p *producerHook) load() {
+	p.loaded.Do(func() {
+		p.client, p.customSelector = p.hooks.newProducerClient(p.options, 1), p.options.HasCustomSelector()
+		p.hasInnermost = p.options.AppendInterceptor(p.intercept, p.swapInnermost)
+	})
 }
 
 func (p *producerHook) intercept(ctx context.Context, req, reply any, next primitive.Invoker) (err error) {
-	msg, ok := req.(*primitive.Message)
-	if !ok || msg == nil {
+	p.load()
+	msg, _ := req.(*primitive.Message)
+	result, _ := reply.(*primitive.SendResult)
+	switch {
+	case msg == nil:
+		return next(ctx, req, reply)
+	case result == nil:
+		return p.sendInPlace(ctx, msg, next)
+	case isWrappedSend(ctx, msg):
 		return next(ctx, req, reply)
 	}
-	c, others := p.load()
-	topic := c.Local(msg.Topic)
-	result, _ := reply.(*primitive.SendResult)
+	s := p.client.startSend(ctx, operation.Send, msg)
+	s.useCopy(msg)
+	s.track()
+	s.call(func() { err = next(ctx, s.wire[0], reply) })
 
-	// The client tells a request from other async sends only by who calls us.
-	if result == nil && msg.GetProperty(primitive.PropertyCorrelationID) != "" {
-		switch callingMethod() {
-		case "Request":
-			c.startSend(ctx, opRequest, topic, msg, inPlace).end(answerOf(nil, errRequestWithOption))
-			return errRequestWithOption
-		case "RequestAsync":
-			c.stampRequest(ctx, topic, msg)
-			return nil
-		}
+	o := interceptedOutcome(ctx, result, err)
+	if s.outgoing.Properties.Get(primitive.PropertyTransactionPrepared) != "" && clientcompat.InTransaction() {
+		s.endHalfMessage(msg, o) // and leave its context there, as an option cannot see the listener return
+	} else if s.end(o) {
+		s.recycle()
 	}
-
-	var s sending
-	var half *single
-	if msg.Batch {
-		s = c.startEnvelope(ctx, topic, msg)
-	} else {
-		how := onCopy
-		switch {
-		case result != nil && isHalf(msg):
-			how = inPlace
-		case others: // which should get the caller's own message
-			how = onSharedLoan
-		case result == nil: // only a sync send uses the message that we pass on
-			how = onLoan
-		}
-		one := c.startSend(ctx, opSend, topic, msg, how)
-		if s, req = one, one.wire[0]; how == inPlace {
-			half = one
-		}
-	}
-	during(s, func() { err = next(ctx, req, reply) })
-
-	ans := interceptedAnswer(ctx, result, err)
-	if half != nil && ans.fail.kind == "" {
-		half.leaveContext() // for the listener
-	}
-	s.end(ans)
 	return err
 }
 
-func interceptedAnswer(ctx context.Context, result *primitive.SendResult, err error) answer {
-	ans := answerOf(result, err)
-	if result == nil {
-		// Not GetMethod, which panics if another interceptor has replaced the context.
-		const method primitive.CtxKey = 0
-		ans.early = ctx.Value(method) != primitive.SendOneway
-	} else if send, ok := primitive.GetProducerCtx(ctx); ok {
-		ans.broker = send.BrokerAddr
+func interceptedOutcome(ctx context.Context, result *primitive.SendResult, err error) sendOutcome {
+	o := sendOutcomeOf(result, err)
+	if call, ok := primitive.GetProducerCtx(ctx); ok {
+		o.broker = call.BrokerAddr
 	}
-	return ans
+	return o
 }
 
-// stampRequest prepares a message that the client sends after its interceptors
-// have returned. To send it here as well would deliver it twice.
-func (c *client) stampRequest(ctx context.Context, topic string, msg *primitive.Message) {
-	s := c.startSend(ctx, opRequest, topic, msg, inPlace)
-	if msg.GetProperty(propertyID) == "" {
-		msg.WithProperty(propertyID, primitive.CreateUniqID()) // as the client is about to
-	}
-	s.leaveContext()
-	s.end(answer{early: true})
+type needsConstructorError struct{}
+
+func (needsConstructorError) ErrorType() string { return "needs_constructor" }
+
+func (needsConstructorError) Error() string {
+	return "rocketmq-otel: nothing was sent, because the client cannot return a reply to Request once it has an " +
+		"interceptor, which ProducerOption is; make this producer with the hooks' NewProducer"
 }
 
-// callingMethod names the producer's method that is nearest on the stack.
-func callingMethod() string {
-	var callers [128]uintptr
-	frames := runtime.CallersFrames(callers[:runtime.Callers(2, callers[:])])
-	for {
-		frame, more := frames.Next()
-		if _, method, ok := strings.Cut(frame.Function, "/producer.(*defaultProducer)."); ok || !more {
-			return method
-		}
+// requestMethod returns "Request" or "RequestAsync" if one of them is sending msg.
+func (p *producerHook) requestMethod(ctx context.Context, msg *primitive.Message) string {
+	if msg.GetProperty(primitive.PropertyCorrelationID) == "" {
+		return ""
 	}
+	if method, ok := ctx.Value(requestMethodKey{p}).(string); ok {
+		return method
+	}
+	return clientcompat.CallingMethod()
+}
+
+type requestMethodKey struct{ hook *producerHook }
+
+// detectRequest looks at the stack before another interceptor can leave it.
+func (p *producerHook) detectRequest(ctx context.Context, req, reply any, next primitive.Invoker) error {
+	msg, _ := req.(*primitive.Message)
+	if reply != nil || msg == nil || msg.GetProperty(primitive.PropertyCorrelationID) == "" {
+		return next(ctx, req, reply)
+	}
+	method := clientcompat.CallingMethod()
+	if method == "Request" {
+		p.load()
+		return p.refuseRequest(ctx, msg)
+	}
+	return next(context.WithValue(ctx, requestMethodKey{p}, method), req, reply)
+}
+
+func (p *producerHook) refuseRequest(ctx context.Context, msg *primitive.Message) error {
+	if !isWrappedSend(ctx, msg) {
+		p.client.startSend(ctx, operation.Request, msg).end(sendOutcomeOf(nil, needsConstructorError{}))
+	}
+	return needsConstructorError{}
 }

@@ -7,199 +7,248 @@ import (
 	"sync/atomic"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
-	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/baggage"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/carry"
-	"github.com/rocketmqotel/rocketmq-otel/internal/record"
-	"github.com/rocketmqotel/rocketmq-otel/propagation"
+	"github.com/rocketmqotel/rocketmq-otel/internal/message"
+	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
 
-// A sending is one send under way, of a message or of a batch. Both methods may
-// be called more than once, and from the caller's goroutine or a callback's.
-type sending interface {
-	// release gives the caller's messages back as the client alone would have
-	// left them. Call it once the client has encoded its request.
-	release()
-	// end releases them, and ends the spans.
-	end(answer)
+// A send is one request to a broker, with one message or a batch.
+type send struct {
+	runningOperation
+	client  *client
+	span    operationSpan   // the message's, or the batch's
+	creates []operationSpan // those of a batch's messages
+
+	carried trace.SpanContext // span's, to read while that may be ending
+
+	outgoing message.Outgoing
+	body     []byte // of an encoded batch, with each message's context
+
+	// The client gets either copies, or the user's message after a swap.
+	wire        []*primitive.Message
+	copies      []message.Copy
+	encoded     []*primitive.Message // the user's, where wire is a batch that we encoded
+	writtenBack sync.Once
+	swappedID   atomic.Pointer[string]
+	wrapped     *wrappedSend
 }
 
-// An answer is how a send ended. With neither result nor failure, it claims no
-// outcome.
-type answer struct {
-	result *primitive.SendResult
-	fail   failure
-	broker string // the address that was tried, if the client tells
-	sent   bool   // despite the failure, which came later
-	early  bool   // the client goes on without us, so the duration is unknown
-}
+var sends = sync.Pool{New: func() any { return new(send) }}
 
-func answerOf(result *primitive.SendResult, err error) answer {
-	if err != nil || result == nil || sendResultName(result.Status) == "" {
-		return answer{fail: failureOf(err)}
-	}
-	a := answer{result: result}
-	if result.Status != primitive.SendOK {
-		a.fail = failure{sendResultName(result.Status), "the broker took the message, but may not have stored it safely"}
-	}
-	return a
-}
-
-// place returns where the message with offsetID went.
-func (a *answer) place(offsetID string) (p place) {
-	if a.broker != "" {
-		p.setBroker(a.broker)
-	} else {
-		p.setBrokerOf(offsetID)
-	}
-	if a.result != nil {
-		p.region, p.offset, p.hasOffset = a.result.RegionID, a.result.QueueOffset, true
-		p.setQueue(a.result.MessageQueue)
-	}
-	return p
-}
-
-func (a *answer) offsetIDs() string {
-	if a.result == nil {
-		return ""
-	}
-	return a.result.OffsetMsgID
-}
-
-func (a *answer) appendTo(attrs []attribute.KeyValue) []attribute.KeyValue {
-	if a.result == nil {
-		return attrs
-	}
-	return append(attrs, keySendResult.String(sendResultName(a.result.Status)))
-}
-
-func (c *client) measureSend(a *activity, messages int, ans *answer) {
-	a.count(c.metrics.sent, messages, ans.fail)
-	if !ans.early || ans.fail.kind != "" {
-		a.time(c.metrics.operationDuration, ans.fail)
-	}
-}
-
-// endSent ends the span of one message, alone or in a batch.
-func (c *client) endSent(a *activity, f *facts, ans *answer, offsetID string) {
-	if a.recorder != nil {
-		e := c.event(record.Pub, a, f)
-		e.Failed, e.BodySize, e.OffsetID = ans.fail.kind != "" && !ans.sent, f.size, offsetID
-		switch f.kind {
-		case typeTransaction:
-			e.Type = primitive.TransMsgHalf
-		case typeDelay:
-			e.Type = primitive.DelayMsg
-		}
-		a.recorder.Record(e)
-	}
-	var outcome [1]attribute.KeyValue
-	c.endSpan(a, f, ans.fail, ans.appendTo(outcome[:0])...)
-}
-
-// parent returns the caller's context or, if that has no span, the one that the
-// user put on the message.
-func (c *client) parent(ctx context.Context, msg *primitive.Message) context.Context {
-	if hasSpan(ctx) {
-		return ctx
-	}
-	return c.extract(ctx, msg)
-}
-
-func (c *client) extract(ctx context.Context, msg *primitive.Message) context.Context {
-	return c.codec().Extract(ctx, propagation.Carrier{Message: msg})
-}
-
-func hasSpan(ctx context.Context) bool { return trace.SpanContextFromContext(ctx).IsValid() }
-
-// fit fills s with what of ctx fits among properties, and in room more bytes.
-func (c *client) fit(ctx context.Context, s *carry.Stamp, properties map[string]string, room int) {
-	if !hasSpan(ctx) && baggage.FromContext(ctx).Len() == 0 {
-		return
-	}
-	c.codec().Stamp(ctx, s, properties, min(room, carry.MaxProperties-carry.Total(properties)))
-	if s.Omitted != nil {
-		c.omissions.Add(1, s.Omitted)
-	}
-}
-
-// A single is the sending of one message.
-type single struct {
-	*client
-	activity
-	facts facts
-	stamp carry.Stamp
-
-	given    *primitive.Message
-	wire     [1]*primitive.Message // what the client sends: given, or twin
-	twin     primitive.Message
-	undo     []carry.Edit
-	giveBack func()
-	keep     bool // leave the context on given
-
-	released sync.Once
-	ended    atomic.Bool
-}
-
-// startSend starts the span of one message, and puts its context on the wire.
-func (c *client) startSend(ctx context.Context, op operation, topic string, msg *primitive.Message, how handling) *single {
-	s := &single{client: c, given: msg}
-	if how == onLoan || how == onSharedLoan {
-		s.giveBack = borrow(msg, how)
-	}
-	takeBack(msg)
-	properties := msg.GetProperties()
-	s.ctx = c.parent(ctx, msg)
-	if c.traces(msg) {
-		if strings.EqualFold(properties[primitive.PropertyMsgType], "reply") {
-			op = opReply
-		}
-		s.activity = c.begin(s.ctx, c.siteOf(op, topic))
-		c.read(&s.facts, &s.activity, msg, true)
-	}
-	c.fit(s.ctx, &s.stamp, properties, carry.MaxProperties)
-	if how != onCopy {
-		s.wire[0], s.undo = msg, s.stamp.Undo(properties)
-	} else {
-		s.wire[0] = clone(&s.twin, msg, properties)
-	}
-	carry.Apply(s.wire[0], s.stamp.Edits)
+func (c *client) newSend() *send {
+	s := sends.Get().(*send)
+	s.client, s.owner = c, s
 	return s
 }
 
-func (s *single) release() {
-	s.released.Do(func() {
-		wire := s.wire[0]
-		s.facts.id = wire.GetProperty(propertyID)
-		if s.recording {
-			s.facts.conversation = wire.GetProperty(primitive.PropertyCorrelationID)
+// recycle may follow an end that returned true, if no callback has s.
+func (s *send) recycle() {
+	if s.client.callsUserCode {
+		s.wire, s.copies = nil, nil
+	}
+	for i := range s.copies {
+		s.copies[i].Reset()
+	}
+	clear(s.wire)
+	clear(s.creates)
+	s.outgoing.Reset()
+	*s = send{outgoing: s.outgoing, creates: s.creates[:0], wire: s.wire[:0], copies: s.copies[:0]}
+	sends.Put(s)
+}
+
+// startSend starts the span of one message, and chooses the context that it will carry.
+func (c *client) startSend(ctx context.Context, kind operation.Kind, msg *primitive.Message) *send {
+	s, topic := c.newSend(), c.WithoutNamespace(msg.Topic)
+	body := s.outgoing.Read(msg)
+	if msg.Batch {
+		s.startEncodedBatch(ctx, topic, body)
+		return s
+	}
+	sc := c.sendContextOf(ctx, &s.outgoing)
+	s.span.ctx = sc.parent
+	if c.traces(msg) {
+		if kind == operation.Send && s.outgoing.Properties.Get(primitive.PropertyMsgType) == "reply" {
+			kind = operation.Reply
 		}
-		switch {
-		case wire != s.given:
-			copyBack(s.given, wire, s.facts.id)
-		case !s.keep:
-			carry.Apply(wire, s.undo)
+		s.span.init(c, kind, topic, c.metrics.measuresSends(ctx))
+		s.span.readMessage(s.outgoing.Properties, body, true)
+		s.span.source, s.span.Links = msg, sc.links
+		s.span.start(sc.parent)
+	}
+	s.carried = trace.SpanContextFromContext(s.span.ctx)
+	c.inject(s.span.ctx, &sc, &s.outgoing, message.MaxProperties)
+	return s
+}
+
+// track comes once nothing more is set on the spans, as Drain may then end them.
+func (s *send) track() {
+	if s.span.observed() {
+		s.client.running.add(&s.runningOperation)
+	}
+}
+
+// useCopy makes s.wire a copy of the message that s was started with.
+func (s *send) useCopy(msg *primitive.Message) {
+	body := msg.Body
+	if s.body != nil {
+		body = s.body
+	}
+	s.addCopy(msg, body)
+	if s.span.source != nil {
+		s.span.source = s.wire[0] // which the user cannot have reused by the time a reply comes
+	}
+}
+
+func (s *send) addCopy(msg *primitive.Message, body []byte) {
+	if n := len(s.copies); n < cap(s.copies) {
+		s.copies = s.copies[:n+1] // and reuse its memory
+	} else {
+		s.copies = append(s.copies, message.Copy{})
+	}
+	c := &s.copies[len(s.copies)-1]
+	s.outgoing.Copy(c, msg, body)
+	s.wire = append(s.wire, &c.Message)
+}
+
+// writeBack leaves the user's messages as the client alone would have. It must
+// come before the user has them again: in a callback, or when the call returns.
+func (s *send) writeBack() {
+	s.writtenBack.Do(func() {
+		if s.wrapped != nil {
+			s.wrapped.over.Store(true)
 		}
-		if s.giveBack != nil {
-			s.giveBack()
+		for i := range s.copies {
+			s.copies[i].WriteBack()
+		}
+		for _, msg := range s.encoded {
+			if topic := s.wire[0].Topic; msg.Topic != topic {
+				msg.Topic = topic // with the namespace
+			}
 		}
 	})
 }
 
-func (s *single) end(ans answer) {
-	s.release()
-	if s.span == nil || s.ended.Swap(true) {
-		return
+// call calls the client with s.wire.
+func (s *send) call(f func()) {
+	defer s.writeBack()
+	s.runningOperation.call(f)
+}
+
+// A sendOutcome is how a send ended. With neither result nor failure it claims nothing.
+type sendOutcome struct {
+	result     *primitive.SendResult
+	failure    operation.Failure
+	broker     string // the address that was tried, if the client tells
+	sent       bool   // despite the failure, which came later
+	unfinished bool   // the client goes on without us, so the duration is unknown
+	rolledBack bool
+	reply      []operation.Link
+}
+
+func sendOutcomeOf(result *primitive.SendResult, err error) sendOutcome {
+	if err != nil || result == nil || sendResultName(result.Status) == "" {
+		return sendOutcome{failure: failureOf(err)}
 	}
-	s.measureSend(&s.activity, 1, &ans)
-	if s.wantsFacts() {
-		s.facts.place = ans.place(ans.offsetIDs())
-		// The offset of a message that is held back is one in a system topic.
-		if s.facts.kind == typeDelay || s.facts.kind == typeTransaction {
-			s.facts.hasOffset = false
+	o := sendOutcome{result: result}
+	if result.Status != primitive.SendOK {
+		o.failure = operation.Failure{
+			Type: sendResultName(result.Status), Description: "the broker took the message, but may not have stored it safely",
 		}
 	}
-	s.endSent(&s.activity, &s.facts, &ans, ans.offsetIDs())
+	return o
+}
+
+// location returns where the message went, or the first of a batch.
+func (o *sendOutcome) location() operation.Location {
+	if o.result == nil {
+		return operation.Location{Broker: o.broker}
+	}
+	l := locationOf(o.broker, o.result.MessageQueue)
+	l.OffsetID, _, _ = strings.Cut(o.result.OffsetMsgID, ",")
+	l.Region, l.Offset, l.HasOffset = o.result.RegionID, o.result.QueueOffset, true
+	return l
+}
+
+// Results are spelled as in RocketMQ's Java client and its tools.
+func sendResultName(status primitive.SendStatus) string {
+	switch status {
+	case primitive.SendOK:
+		return "SEND_OK"
+	case primitive.SendFlushDiskTimeout:
+		return "FLUSH_DISK_TIMEOUT"
+	case primitive.SendFlushSlaveTimeout:
+		return "FLUSH_SLAVE_TIMEOUT"
+	case primitive.SendSlaveNotAvailable:
+		return "SLAVE_NOT_AVAILABLE"
+	default:
+		return ""
+	}
+}
+
+// end ends the spans, and reports whether this call was the first to.
+func (s *send) end(o sendOutcome) bool {
+	if !s.claim() {
+		return false
+	}
+	s.finish(&o)
+	s.remove()
+	return true
+}
+
+func (s *send) abort(failure operation.Failure) {
+	if failure.Type == operation.Interrupted {
+		s.span.source = nil // which another goroutine is sending
+		for i := range s.creates {
+			s.creates[i].source = nil
+		}
+	}
+	s.finish(&sendOutcome{failure: failure})
+}
+
+func (s *send) finish(o *sendOutcome) {
+	span := &s.span
+	if span.span == nil {
+		return
+	}
+	span.Outcome.Failure, span.Outcome.Sent, span.Location = o.failure, o.sent, o.location()
+	offsetIDs := ""
+	if o.result != nil {
+		span.Outcome.Result, offsetIDs = sendResultName(o.result.Status), o.result.OffsetMsgID
+	}
+	records, messages := operation.Pub, 1
+	if o.failure.Type == operation.Interrupted {
+		records = 0 // a record has no way to say that the outcome is unknown
+	}
+	if span.Kind == operation.SendBatch {
+		messages, records = s.endCreates(offsetIDs, records), 0
+	} else {
+		s.readSentMessage()
+		span.Links = append(span.Links, o.reply...)
+	}
+	if o.rolledBack {
+		span.Outcome.TransactionState, records = operation.Rollback, records|operation.EndTransaction
+	}
+	span.count(s.client.metrics.sent, messages, o.failure)
+	if !o.unfinished || o.failure.Type != "" {
+		span.recordDuration(s.client.metrics.operationDuration, o.failure)
+	}
+	span.end(records)
+}
+
+// readSentMessage takes the ids that the client added, without touching the user's message.
+func (s *send) readSentMessage() {
+	m := &s.span.Message
+	if len(s.wire) > 0 {
+		m.ID = s.wire[0].GetProperty(message.KeyID)
+		if s.span.Kind == operation.Request {
+			m.CorrelationID = s.wire[0].GetProperty(primitive.PropertyCorrelationID)
+		}
+	} else if id := s.swappedID.Load(); id != nil {
+		m.ID = *id
+	}
+	// The offset of a message that is held back is one in a system topic.
+	if m.Type == operation.TypeDelay || m.Type == operation.TypeTransaction {
+		s.span.Location.HasOffset = false
+	}
 }

@@ -9,109 +9,170 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/carry"
 	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
-	"github.com/rocketmqotel/rocketmq-otel/internal/record"
+	"github.com/rocketmqotel/rocketmq-otel/internal/message"
+	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
 
 // NewTransactionProducer is [rocketmq.NewTransactionProducer], traced. The half
 // message, the local transaction and each check-back are spans of one trace.
-// The listener gets no context from the client; propagation.Extract finds the
-// trace on its message.
+// The client gives the listener no context; [Hooks.Extract] does.
 func (h *Hooks) NewTransactionProducer(
 	listener primitive.TransactionListener, opts ...producer.Option,
 ) (rocketmq.TransactionProducer, error) {
-	p := new(transactionProducer)
+	p := &transactionProducer{listener: listener}
 	var options clientcompat.Options
-	inner, err := rocketmq.NewTransactionProducer(tracedListener{listener, p}, h.producerOptions(opts, func(o clientcompat.Options) {
+	inner, err := rocketmq.NewTransactionProducer(tracedListener{p}, h.producerOptions(opts, func(o clientcompat.Options) {
 		options = o
 		*o.Interceptors() = slices.Insert(*o.Interceptors(), 0, p.intercept)
 	})...)
 	if err != nil {
-		return nil, explain(err)
+		return nil, explainCollision(err)
 	}
-	p.TransactionProducer, p.client = inner, h.newProducerClient(options)
+	p.TransactionProducer, p.client = inner, h.newProducerClient(options, 1)
 	return p, nil
 }
 
 type transactionProducer struct {
 	rocketmq.TransactionProducer
-	client *client
-	// The message is all that the client passes to its interceptor and listener.
-	open sync.Map // *primitive.Message to *single
+	client   *client
+	listener primitive.TransactionListener
+	// The message is all that the client passes to its listener.
+	open sync.Map // *primitive.Message to *transaction
 }
 
-func (p *transactionProducer) Start() error { return explain(p.TransactionProducer.Start()) }
+type transaction struct {
+	intercepted bool
+	half        operationSpan // as it started
+	location    operation.Location
+	restore     func() // takes our context off the message
+}
+
+type transactionKey struct{}
+
+func (p *transactionProducer) Start() error { return explainCollision(p.TransactionProducer.Start()) }
 
 func (p *transactionProducer) SendMessageInTransaction(
 	ctx context.Context, msg *primitive.Message,
-) (result *primitive.TransactionSendResult, err error) {
-	s := p.client.startSend(ctx, opSend, p.client.Local(msg.Topic), msg, inPlace)
-	s.keep = true
-	s.facts.kind, s.facts.delayLevel, s.facts.deliverAt = typeTransaction, 0, 0
-	p.open.Store(msg, s)
+) (*primitive.TransactionSendResult, error) {
+	if !clientcompat.CanTraceSends() {
+		return p.TransactionProducer.SendMessageInTransaction(ctx, msg)
+	}
+	t := &transaction{restore: func() {}}
 	defer func() {
-		p.open.Delete(msg)
-		carry.Apply(msg, s.undo)
+		p.open.CompareAndDelete(msg, t)
+		t.restore()
 	}()
-	during(s, func() { result, err = p.TransactionProducer.SendMessageInTransaction(ctx, msg) })
-	s.end(answerOf(nil, err)) // if the client refused it before its interceptors
+	result, err := p.TransactionProducer.SendMessageInTransaction(context.WithValue(ctx, transactionKey{}, t), msg)
+	if !t.intercepted { // the client refused it outright
+		p.client.startSend(ctx, operation.Send, msg).end(sendOutcomeOf(nil, err))
+	}
 	return result, err
 }
 
-func (p *transactionProducer) sendOf(msg *primitive.Message) *single {
-	s, _ := p.open.Load(msg)
-	half, _ := s.(*single)
-	return half
-}
-
-// intercept ends the half message's span before the local transaction begins.
-func (p *transactionProducer) intercept(ctx context.Context, req, reply any, next primitive.Invoker) error {
-	err := next(ctx, req, reply)
-	msg, _ := req.(*primitive.Message)
-	result, _ := reply.(*primitive.SendResult)
-	if s := p.sendOf(msg); s != nil {
-		s.end(interceptedAnswer(ctx, result, err))
+// intercept traces the half message, whose span ends before the local transaction begins.
+func (p *transactionProducer) intercept(ctx context.Context, req, reply any, next primitive.Invoker) (err error) {
+	t, ok := ctx.Value(transactionKey{}).(*transaction)
+	if !ok {
+		return next(ctx, req, reply)
 	}
+	msg := req.(*primitive.Message)
+	s := p.client.startSend(ctx, operation.Send, msg)
+	t.intercepted, t.half = true, s.span
+	s.useCopy(msg)
+	s.track()
+	s.call(func() { err = next(ctx, s.wire[0], reply) })
+	o := interceptedOutcome(ctx, reply.(*primitive.SendResult), err)
+	t.location, t.restore = o.location(), s.endHalfMessage(msg, o)
+	t.location.HasOffset = false
+	p.open.Store(msg, t)
 	return err
 }
 
-type tracedListener struct {
-	inner    primitive.TransactionListener
-	producer *transactionProducer
+// endHalfMessage ends the send. If the listener is to be asked, it puts the
+// context on the user's message, where the listener looks for it.
+func (s *send) endHalfMessage(msg *primitive.Message, o sendOutcome) (restore func()) {
+	// The client does not ask its listener about a message that may not be safe.
+	o.rolledBack = o.result != nil && o.failure.Type != ""
+	s.end(o)
+	if o.failure.Type != "" {
+		return func() {}
+	}
+	if message.TakeTurn(msg, false) {
+		defer message.EndTurn(msg)
+	}
+	_, restore = s.outgoing.Swap(msg, nil)
+	return restore
 }
 
+type tracedListener struct{ producer *transactionProducer }
+
 func (l tracedListener) ExecuteLocalTransaction(msg *primitive.Message) primitive.LocalTransactionState {
-	s := l.producer.sendOf(msg)
-	if s == nil || s.span == nil {
-		return l.inner.ExecuteLocalTransaction(msg)
+	p := l.producer
+	open, _ := p.open.Load(msg)
+	t, ok := open.(*transaction)
+	if !ok || t.half.span == nil {
+		return p.listener.ExecuteLocalTransaction(msg)
 	}
-	c := l.producer.client
-	a := c.begin(s.ctx, c.siteOf(opExecute, s.site.topic))
-	return c.decide(&a, &s.facts, false, func() primitive.LocalTransactionState { return l.inner.ExecuteLocalTransaction(msg) })
+	call := new(listenerCall)
+	call.span.init(p.client, operation.ExecuteTransaction, t.half.Topic, t.half.metered)
+	call.span.Message, call.span.Location, call.span.source = t.half.Message, t.location, msg
+	call.span.Message.ID = msg.GetProperty(message.KeyID)
+	return call.run(t.half.ctx, msg, func() primitive.LocalTransactionState { return p.listener.ExecuteLocalTransaction(msg) })
 }
 
 func (l tracedListener) CheckLocalTransaction(msg *primitive.MessageExt) primitive.LocalTransactionState {
-	c := l.producer.client
+	p, c := l.producer, l.producer.client
 	if !c.traces(&msg.Message) {
-		return l.inner.CheckLocalTransaction(msg)
+		return p.listener.CheckLocalTransaction(msg)
 	}
-	a := c.begin(c.extract(context.Background(), &msg.Message), c.siteOf(opCheck, c.Local(msg.Topic)))
-	var f facts
-	c.readStored(&f, &a, msg)
-	f.hasOffset = false // it is one in the topic of half messages
-	return c.decide(&a, &f, true, func() primitive.LocalTransactionState { return l.inner.CheckLocalTransaction(msg) })
+	call, reader := new(listenerCall), new(message.Reader)
+	ctx := c.extract(context.Background(), reader, &msg.Message)
+	call.span.init(c, operation.CheckTransaction, c.WithoutNamespace(msg.Topic), c.metrics.measuresSends(ctx))
+	call.span.readStored(reader.Properties, msg)
+	call.span.Location.HasOffset = false // it is one in the topic of half messages
+	return call.run(ctx, &msg.Message, func() primitive.LocalTransactionState { return p.listener.CheckLocalTransaction(msg) })
 }
 
-// decide runs one of the listener's methods. A rollback is an answer like any
-// other, not a failure.
-func (c *client) decide(a *activity, f *facts, check bool, ask func() primitive.LocalTransactionState) (state primitive.LocalTransactionState) {
-	watch(func() { state = ask() }, func(fail failure) { c.endSpan(a, f, fail) })
-	if a.recorder != nil {
-		e := c.event(record.EndTransaction, a, f)
-		e.State, e.FromCheck = state, check
-		a.recorder.Record(e)
+// A listenerCall is one call of either of a listener's methods.
+type listenerCall struct {
+	runningOperation
+	span operationSpan
+}
+
+// run asks the listener. A rollback is an answer like any other, not a failure.
+func (l *listenerCall) run(
+	ctx context.Context, msg *primitive.Message, ask func() primitive.LocalTransactionState,
+) (state primitive.LocalTransactionState) {
+	h := l.span.client.Hooks
+	l.owner, l.span.Exposed = l, true
+	l.span.start(ctx)
+	h.listeners.Store(msg, l.span.ctx)
+	defer h.listeners.Delete(msg)
+	if l.span.observed() {
+		h.running.add(&l.runningOperation)
 	}
-	c.endSpan(a, f, failure{}, keyState.String(stateName(state)))
+	l.call(func() { state = ask() })
+	if l.claim() {
+		l.span.Outcome.TransactionState = transactionStateOf(state)
+		l.span.end(operation.EndTransaction)
+		l.remove()
+	}
 	return state
+}
+
+func (l *listenerCall) abort(failure operation.Failure) {
+	l.span.Outcome.Failure, l.span.source = failure, nil
+	l.span.end(0)
+}
+
+func transactionStateOf(state primitive.LocalTransactionState) operation.TransactionState {
+	switch state {
+	case primitive.CommitMessageState:
+		return operation.Commit
+	case primitive.RollbackMessageState:
+		return operation.Rollback
+	default: // the client's versions spell this constant differently
+		return operation.Undecided
+	}
 }

@@ -28,6 +28,7 @@ type config struct {
 	attributes  []attribute.KeyValue
 	sampler     sdktrace.Sampler
 	hooks       []hooks.Option
+	processors  []sdktrace.SpanProcessor
 	global      bool
 	metrics     bool
 }
@@ -80,10 +81,23 @@ func WithResource(res *resource.Resource) Option {
 }
 
 // WithSampler decides which traces are exported, in place of OTEL_TRACES_SAMPLER.
-// Metrics and native trace records do not depend on it.
+// Metrics and native trace records do not depend on it, and failures are exported
+// anyway; see [hooks.WithKeepFailures].
 func WithSampler(sampler sdktrace.Sampler) Option {
 	return Option{"WithSampler", true, func(c *config) error {
 		if c.sampler = sampler; sampler == nil {
+			return errNil
+		}
+		return nil
+	}}
+}
+
+// WithSpanProcessor adds a processor to Start's provider, such as a second exporter
+// or a redactor. It comes before the export by OTLP, sees every attribute that the
+// collector gets, and is flushed and shut down with the rest.
+func WithSpanProcessor(processor sdktrace.SpanProcessor) Option {
+	return Option{"WithSpanProcessor", true, func(c *config) error {
+		if c.processors = append(c.processors, processor); processor == nil {
 			return errNil
 		}
 		return nil

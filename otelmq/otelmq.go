@@ -7,7 +7,7 @@
 //
 // Finished spans go to the process's one dispatcher, which is bounded in bytes,
 // never blocks a caller, and counts every span. Losses are reported to
-// [otel.Handle], which by default writes to standard error.
+// OpenTelemetry's error handler or, if you have set none, logged by slog as warnings.
 //
 // An application with its own tracer provider can join it to the dispatcher
 // with [NewSpanProcessor].
@@ -25,6 +25,9 @@ import (
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
 )
+
+// defaultKeptFailures is how many spans of unsampled failures are exported a second.
+const defaultKeptFailures = 10
 
 // Telemetry is a running set-up. Its hooks give the options and constructors
 // for any number of clients, and its Propagator and MeterProvider.
@@ -51,7 +54,7 @@ func Start(ctx context.Context, opts ...Option) (*Telemetry, error) {
 	if t.processor, err = newSpanProcessor(ctx, c); err != nil {
 		return nil, err
 	}
-	hookOptions := []hooks.Option{hooks.WithPropagator(propagatorFromEnv())}
+	hookOptions := []hooks.Option{hooks.WithPropagator(propagatorFromEnv()), hooks.WithKeepFailures(defaultKeptFailures)}
 	if !c.disabled {
 		res := newResource(ctx, c)
 		if t.meters, err = newMeterProvider(ctx, c, res); err != nil {
@@ -77,10 +80,10 @@ func Start(ctx context.Context, opts ...Option) (*Telemetry, error) {
 // TracerProvider returns the provider for the application's own spans.
 func (t *Telemetry) TracerProvider() trace.TracerProvider { return t.tracerProvider }
 
-// Stats counts this handle's spans.
+// Stats counts the spans of this Telemetry.
 func (t *Telemetry) Stats() Stats { return t.processor.Stats() }
 
-// TraceTopicStats counts this handle's native trace records; see [WithTraceTopic].
+// TraceTopicStats counts its native trace records; see [WithTraceTopic].
 func (t *Telemetry) TraceTopicStats() Stats { return t.processor.TraceTopicStats() }
 
 // Flush sends what has ended so far. It returns by ctx's deadline, or in five
@@ -98,10 +101,12 @@ func (t *Telemetry) Flush(ctx context.Context) error {
 	return err
 }
 
-// Shutdown gives running spans a quarter of a second to end, flushes, and then
-// counts what is left as failed. Other handles go on, and so do this one's
-// clients, whose later spans count as dropped. Give it a fresh context, not the
-// cancelled one that ended the program.
+// Shutdown waits for running handlers and sends as [hooks.Hooks.Drain] does, but
+// keeps a third of its time, up to five seconds, to flush. What is left after that
+// counts as failed. The clients go on, and their later spans count as dropped.
+//
+// Give it a fresh context, not the cancelled one that ended the program. With no
+// deadline it takes at most five seconds.
 func (t *Telemetry) Shutdown(ctx context.Context) error {
 	ctx, cancel := withDeadline(ctx)
 	defer cancel()

@@ -4,39 +4,42 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/exporters/stdout/stdouttrace"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
-	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
 	"github.com/rocketmqotel/rocketmq-otel/internal/env"
+	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 	"github.com/rocketmqotel/rocketmq-otel/internal/otlp"
-	"github.com/rocketmqotel/rocketmq-otel/internal/record"
-	"github.com/rocketmqotel/rocketmq-otel/internal/scratch"
+	"github.com/rocketmqotel/rocketmq-otel/internal/report"
 	"github.com/rocketmqotel/rocketmq-otel/internal/tracetopic"
-)
-
-const (
-	defaultDeadline = 5 * time.Second
-	maxLinger       = 250 * time.Millisecond
 )
 
 // A SpanProcessor joins a tracer provider to the process's dispatcher.
 type SpanProcessor struct {
-	spans     *bounded.Handle // nil if OTLP is off
-	origins   otlp.Origins
+	spans     *bounded.Handle      // nil if OTLP is off
 	recorder  *tracetopic.Recorder // nil without WithTraceTopic
 	queues    []queue
 	queueSize int
+	others    []sdktrace.SpanProcessor // the user's, and the console's
+	origins   otlp.Origins
 	unobserve func()
 	running   atomic.Int64 // spans that have started and not ended
 
+	features operation.Features
+	direct   directTracer
+	stage    stage
+
 	mu     sync.Mutex
+	drains []func(context.Context) error
 	closed bool
 }
 
@@ -56,8 +59,8 @@ func NewSpanProcessor(ctx context.Context, opts ...Option) (*SpanProcessor, erro
 	if err != nil {
 		return nil, err
 	}
-	if len(c.startOnly) > 0 {
-		otel.Handle(fmt.Errorf("rocketmq-otel: NewSpanProcessor ignores %s; set that on your own provider or hooks",
+	if c.processors = nil; len(c.startOnly) > 0 {
+		report.Handle(fmt.Errorf("rocketmq-otel: NewSpanProcessor ignores %s; set that on your own provider or hooks",
 			strings.Join(c.startOnly, " and ")))
 	}
 	p, err := newSpanProcessor(ctx, c)
@@ -69,52 +72,79 @@ func NewSpanProcessor(ctx context.Context, opts ...Option) (*SpanProcessor, erro
 }
 
 func newSpanProcessor(ctx context.Context, c *config) (*SpanProcessor, error) {
-	p := &SpanProcessor{queueSize: c.queueSize, unobserve: func() {}}
+	p := &SpanProcessor{queueSize: c.queueSize, others: c.processors, unobserve: func() {}}
 	if c.disabled {
 		return p, nil
 	}
-	open := func(name string, d bounded.Destination) (*bounded.Handle, error) {
-		d.Observer = newLosses(name)
-		h, err := bounded.Open(d, c.queueSize)
-		if err != nil {
-			return nil, errors.Join(fmt.Errorf("otelmq: setting up %s: %w", name, err), p.Shutdown(ctx))
-		}
-		p.queues = append(p.queues, queue{h, name})
-		return h, nil
+	if err := p.openDestinations(ctx, c); err != nil {
+		return nil, errors.Join(err, p.Shutdown(ctx))
 	}
-	if env.Choice("OTEL_TRACES_EXPORTER", "otlp", "none") != "none" {
-		var err error
-		if p.spans, err = open(c.spanDestination(ctx)); err != nil {
-			return nil, err
+	if p.features.Records = p.recorder != nil; len(p.queues) > 0 {
+		p.stage.budget, p.stage.encode = p.queues[0].Handle, (*pipeline)(p).enqueueAll
+	}
+	return p, nil
+}
+
+func (p *SpanProcessor) openDestinations(ctx context.Context, c *config) (err error) {
+	exporters := traceExporters()
+	if slices.Contains(exporters, "console") {
+		exporter, err := stdouttrace.New(stdouttrace.WithWriter(os.Stdout))
+		if err != nil {
+			return fmt.Errorf("otelmq: setting up the console exporter: %w", err)
+		}
+		p.others = append(p.others, sdktrace.NewBatchSpanProcessor(exporter, sdktrace.WithBatchTimeout(consoleDelay)))
+	}
+	if slices.Contains(exporters, "otlp") {
+		if p.spans, err = p.open(c.spanDestination(ctx)); err != nil {
+			return err
 		}
 	}
 	for _, cluster := range c.clusters {
-		h, err := open("trace records for "+cluster.String(), cluster.Destination())
+		h, err := p.open("trace records for "+cluster.String(), cluster.Destination())
 		if err != nil {
-			return nil, err
+			return err
 		}
 		if p.recorder == nil {
 			p.recorder = new(tracetopic.Recorder)
 		}
 		p.recorder.Add(cluster, h)
 	}
-	return p, nil
+	return nil
+}
+
+// consoleDelay is short, because someone is watching for the span.
+const consoleDelay = 200 * time.Millisecond
+
+func traceExporters() (names []string) {
+	const variable = "OTEL_TRACES_EXPORTER"
+	if env.Choice(variable, "otlp", "console", "none") == "" {
+		return []string{"otlp"}
+	}
+	if names = env.List(variable); slices.Contains(names, "none") {
+		return nil
+	}
+	return names
+}
+
+func (p *SpanProcessor) open(name string, d bounded.Destination) (*bounded.Handle, error) {
+	d.Observer = newLosses(name)
+	h, err := bounded.Open(d, p.queueSize)
+	if err != nil {
+		return nil, fmt.Errorf("otelmq: setting up %s: %w", name, err)
+	}
+	p.queues = append(p.queues, queue{h, name})
+	return h, nil
 }
 
 // OnStart implements [sdktrace.SpanProcessor]. A span is how a processor learns
 // of its provider, so native trace records begin with the first that is sampled.
-func (p *SpanProcessor) OnStart(_ context.Context, span sdktrace.ReadWriteSpan) {
+func (p *SpanProcessor) OnStart(parent context.Context, span sdktrace.ReadWriteSpan) {
 	p.running.Add(1)
-	if p.recorder != nil && record.For(span) == nil {
-		p.attach(span.TracerProvider())
+	if operation.PipelineOf(span.TracerProvider()) == nil {
+		p.register(span.TracerProvider())
 	}
-}
-
-func (p *SpanProcessor) attach(provider trace.TracerProvider) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.recorder != nil && !p.closed {
-		record.Attach(provider, p.recorder)
+	for _, other := range p.others {
+		other.OnStart(parent, span)
 	}
 }
 
@@ -122,70 +152,13 @@ func (p *SpanProcessor) attach(provider trace.TracerProvider) {
 // bytes, or drops them; it never waits.
 func (p *SpanProcessor) OnEnd(span sdktrace.ReadOnlySpan) {
 	defer p.running.Add(-1)
-	if p.spans == nil || !span.SpanContext().IsSampled() {
-		return
+	for _, other := range p.others {
+		other.OnEnd(span)
 	}
-	scratch.Lend(func(b []byte) []byte {
-		b = otlp.AppendSpan(b, span)
-		p.spans.Put(p.origins.Label(span), b, bounded.Normal)
-		return b
-	})
-}
-
-// ForceFlush is [Telemetry.Flush].
-func (p *SpanProcessor) ForceFlush(ctx context.Context) error {
-	ctx, cancel := withDeadline(ctx)
-	defer cancel()
-	return p.each(ctx, (*bounded.Handle).Flush)
-}
-
-// Shutdown is [Telemetry.Shutdown].
-func (p *SpanProcessor) Shutdown(ctx context.Context) error {
-	defer p.unobserve()
-	return p.close(ctx)
-}
-
-func (p *SpanProcessor) close(ctx context.Context) error {
-	ctx, cancel := withDeadline(ctx)
-	defer cancel()
-	p.linger(ctx)
-	p.mu.Lock()
-	if p.closed = true; p.recorder != nil {
-		record.Detach(p.recorder)
-	}
-	p.mu.Unlock()
-	return p.each(ctx, (*bounded.Handle).Close)
-}
-
-// linger gives running spans a moment to end. A client's Shutdown waits neither
-// for its handlers nor for its async sends.
-func (p *SpanProcessor) linger(ctx context.Context) {
-	deadline, _ := ctx.Deadline()
-	ctx, cancel := context.WithTimeout(ctx, min(maxLinger, time.Until(deadline)/4))
-	defer cancel()
-	for p.running.Load() > 0 && ctx.Err() == nil {
-		time.Sleep(time.Millisecond)
-	}
-}
-
-// each works on all queues at once, so that a stalled one holds up no other.
-func (p *SpanProcessor) each(ctx context.Context, do func(*bounded.Handle, context.Context) error) error {
-	errs := make([]error, len(p.queues))
-	var wg sync.WaitGroup
-	for i, q := range p.queues {
-		wg.Go(func() {
-			if err := do(q.Handle, ctx); err != nil {
-				errs[i] = fmt.Errorf("otelmq: %s: %w", q.name, err)
-			}
+	if p.spans != nil && span.SpanContext().IsSampled() {
+		withEncoder(func(e *otlp.Encoder) {
+			e.Buffer = otlp.AppendSpan(e.Buffer[:0], span)
+			p.spans.Put(p.origins.Label(span.Resource(), span.InstrumentationScope()), e.Buffer, priorityOfSpan(span))
 		})
 	}
-	wg.Wait()
-	return errors.Join(errs...)
-}
-
-func withDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
-	if _, ok := ctx.Deadline(); ok {
-		return ctx, func() {}
-	}
-	return context.WithTimeout(ctx, defaultDeadline)
 }

@@ -2,20 +2,18 @@ package otelmq
 
 import (
 	"context"
+	"reflect"
 
 	"go.opentelemetry.io/contrib/propagators/autoprop"
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/env"
 	"github.com/rocketmqotel/rocketmq-otel/internal/otlp"
-	"github.com/rocketmqotel/rocketmq-otel/internal/tuned"
 )
-
-// maxLinks lets a large batch link to all its messages; the SDK keeps 128.
-const maxLinks = 1024
 
 func newResource(ctx context.Context, c *config) *resource.Resource {
 	attrs := c.attributes
@@ -28,27 +26,41 @@ func newResource(ctx context.Context, c *config) *resource.Resource {
 	return res
 }
 
-func newTracerProvider(c *config, res *resource.Resource, processor *SpanProcessor) *tuned.Provider {
-	// No sampler that a variable can name looks at attributes.
-	shortcuts := tuned.Shortcuts{BlindSampler: c.sampler == nil, NoExport: processor.spans == nil}
-	if processor.recorder != nil {
-		shortcuts.Recorder = processor.recorder
+// A sealedProvider hides the SDK's, so that nobody adds a processor that the
+// hooks' spans would bypass.
+type sealedProvider struct{ trace.TracerProvider }
+
+func newTracerProvider(c *config, res *resource.Resource, p *SpanProcessor) trace.TracerProvider {
+	sampler := c.sampler
+	if sampler == nil {
+		sampler = samplerFromEnv()
 	}
 	limits := sdktrace.NewSpanLimits()
 	if env.Get("OTEL_SPAN_LINK_COUNT_LIMIT") == "" {
-		limits.LinkCountLimit = maxLinks
+		limits.LinkCountLimit = otlp.MaxLinks
 	}
-	// The SDK cannot apply a limit to what is packed.
-	if limits.AttributeValueLengthLimit < 0 && limits.AttributeCountLimit == sdktrace.DefaultAttributeCountLimit {
-		shortcuts.Pack = otlp.Pack
+	// Only the SDK applies a limit that the user has lowered.
+	p.features.Direct = len(p.others) == 0 && limits.LinkCountLimit == otlp.MaxLinks && limits.AttributeValueLengthLimit < 0 &&
+		(limits.AttributeCountLimit < 0 || limits.AttributeCountLimit >= sdktrace.DefaultAttributeCountLimit)
+	p.features.NoSpans = p.spans == nil && len(p.others) == 0 || reflect.TypeOf(sampler) == reflect.TypeOf(sdktrace.NeverSample())
+
+	newProvider := func(sampler sdktrace.Sampler) *sdktrace.TracerProvider {
+		return sdktrace.NewTracerProvider(sdktrace.WithResource(res), sdktrace.WithSampler(sampler), sdktrace.WithRawSpanLimits(limits))
 	}
-	provider := sdktrace.NewTracerProvider(sdktrace.WithResource(res), sdktrace.WithSampler(c.sampler), sdktrace.WithRawSpanLimits(limits))
-	if len(processor.queues) > 0 {
-		provider.RegisterSpanProcessor(processor)
+	provider := newProvider(evidenceSampler{sampler})
+	provider.RegisterSpanProcessor(p)
+	sealed := &sealedProvider{provider}
+	if p.features.Direct {
+		p.direct = directTracer{
+			tracer: newProvider(directSampler{evidenceSampler{sampler}, c.sampler != nil, p.features.NoSpans}).Tracer(hooksScope.Name,
+				trace.WithInstrumentationVersion(hooksScope.Version), trace.WithSchemaURL(hooksScope.SchemaURL)),
+			provider: provider,
+			label:    p.origins.Label(res, hooksScope),
+		}
 	}
-	// For hooks that reach the provider by way of the global one.
-	processor.attach(provider)
-	return &tuned.Provider{TracerProvider: provider, Shortcuts: shortcuts}
+	p.register(sealed)
+	p.register(provider) // for hooks that reach it by way of the global provider
+	return sealed
 }
 
 // propagatorFromEnv returns nil if the variable names none that is known.

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"sync"
 
-	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
 	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
+	"github.com/rocketmqotel/rocketmq-otel/internal/report"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 	keyOutcome     attribute.Key = "otelmq.outcome"
 )
 
-// Stats says what became of a handle's sampled spans. At every moment, Ended is
+// Stats says what became of the spans that were to be exported. At every moment, Ended is
 // the sum of the other four.
 type Stats struct {
 	Ended    uint64
@@ -38,6 +38,7 @@ func (p *SpanProcessor) Stats() Stats { return p.sum(true) }
 func (p *SpanProcessor) TraceTopicStats() Stats { return p.sum(false) }
 
 func (p *SpanProcessor) sum(spans bool) (s Stats) {
+	p.stage.flush()
 	for _, q := range p.queues {
 		if (q.Handle == p.spans) == spans {
 			c := q.Counts()
@@ -63,7 +64,7 @@ func (p *SpanProcessor) observe(provider metric.MeterProvider) {
 		metric.WithDescription("What the process's queue may hold."))
 
 	registration, err := meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		report := func(destination string, s Stats) {
+		observe := func(destination string, s Stats) {
 			to := keyDestination.String(destination)
 			o.ObserveInt64(pending, int64(s.Pending), metric.WithAttributes(to))
 			for outcome, n := range map[string]uint64{"exported": s.Exported, "dropped": s.Dropped, "failed": s.Failed} {
@@ -71,10 +72,10 @@ func (p *SpanProcessor) observe(provider metric.MeterProvider) {
 			}
 		}
 		if p.spans != nil {
-			report("otlp", p.Stats())
+			observe("otlp", p.Stats())
 		}
 		if p.recorder != nil {
-			report("trace_topic", p.TraceTopicStats())
+			observe("trace_topic", p.TraceTopicStats())
 		}
 		used, budget := bounded.Usage()
 		o.ObserveInt64(size, int64(used))
@@ -83,7 +84,7 @@ func (p *SpanProcessor) observe(provider metric.MeterProvider) {
 	}, settled, pending, size, capacity)
 
 	if err := errors.Join(err1, err2, err3, err4, err); err != nil {
-		otel.Handle(err)
+		report.Handle(err)
 	}
 	if registration != nil {
 		p.unobserve = sync.OnceFunc(func() { _ = registration.Unregister() }) // nothing to do if it fails

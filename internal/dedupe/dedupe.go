@@ -16,7 +16,7 @@ var seed = maphash.MakeSeed()
 
 // Two open-addressed sets, side by side so that one cache miss reads both. When
 // the newer is full, the older is emptied and takes its place.
-var memory struct {
+var window struct {
 	sync.Mutex
 	sets  *[slots][2]Key // 4 MiB, from the first message on; 0 is an empty slot
 	newer int
@@ -33,25 +33,30 @@ func (k Key) With(name string) Key {
 	return ((k^k>>32)*odd + Key(maphash.String(seed, name))) | 1<<63
 }
 
-// Before reports whether k was remembered, and remembers it if asked to.
-func (k Key) Before(remember bool) bool {
-	memory.Lock()
-	defer memory.Unlock()
-	if memory.sets == nil {
-		memory.sets = new([slots][2]Key)
+// Contains reports whether the window has k.
+func Contains(k Key) bool { return lookUp(k, false) }
+
+// Add puts k in the window, and reports whether it was there already.
+func Add(k Key) (contained bool) { return lookUp(k, true) }
+
+func lookUp(k Key, add bool) bool {
+	window.Lock()
+	defer window.Unlock()
+	if window.sets == nil {
+		window.sets = new([slots][2]Key)
 	}
-	slot, older := k.slot(memory.newer), 1-memory.newer
+	slot, older := k.slot(window.newer), 1-window.newer
 	if *slot == k {
 		return true
 	}
 	known := *k.slot(older) == k
-	if remember {
+	if add {
 		*slot = k
-		if memory.count++; memory.count == Window {
-			for i := range memory.sets {
-				memory.sets[i][older] = 0
+		if window.count++; window.count == Window {
+			for i := range window.sets {
+				window.sets[i][older] = 0
 			}
-			memory.newer, memory.count = older, 0
+			window.newer, window.count = older, 0
 		}
 	}
 	return known
@@ -60,7 +65,7 @@ func (k Key) Before(remember bool) bool {
 // slot returns where k is in a set, or else where it would go.
 func (k Key) slot(set int) *Key {
 	for i := k; ; i++ {
-		if s := &memory.sets[i%slots][set]; *s == k || *s == 0 {
+		if s := &window.sets[i%slots][set]; *s == k || *s == 0 {
 			return s
 		}
 	}

@@ -14,17 +14,17 @@ import (
 func TestTheWindow(t *testing.T) {
 	scope := dedupe.Key(0).With(rand.Text())
 	first := scope.With("first")
-	assert.False(t, first.Before(false))
-	assert.False(t, first.Before(true), "looking does not remember")
+	assert.False(t, dedupe.Contains(first))
+	assert.False(t, dedupe.Add(first), "looking does not remember")
 	for i := range 2 * dedupe.Window {
 		if i == dedupe.Window-1 {
-			assert.True(t, first.Before(false), "it is among the latest")
+			assert.True(t, dedupe.Contains(first), "it is among the latest")
 		}
-		if scope.With(strconv.Itoa(i)).Before(true) {
+		if dedupe.Add(scope.With(strconv.Itoa(i))) {
 			require.Fail(t, "a new message was taken for an old one")
 		}
 	}
-	assert.False(t, first.Before(false), "memory is fixed")
+	assert.False(t, dedupe.Contains(first), "memory is fixed")
 }
 
 func TestScopesDoNotMix(t *testing.T) {

@@ -19,8 +19,8 @@ const (
 func appendAttributes(b []byte, field byte, attrs []attribute.KeyValue) []byte {
 	for i := range attrs {
 		kv := &attrs[i]
-		if short, ok := appendShortString(b, field, kv); ok {
-			b = short
+		if value := kv.Value.AsString(); kv.Value.Type() == attribute.STRING && utf8.ValidString(value) && utf8.ValidString(string(kv.Key)) {
+			b = appendStringAttribute(b, field, kv.Key, value)
 			continue
 		}
 		var start int
@@ -32,21 +32,20 @@ func appendAttributes(b []byte, field byte, attrs []attribute.KeyValue) []byte {
 	return b
 }
 
-// appendShortString writes the usual attribute in one pass. All its tags and
-// lengths are ASCII bytes, so one check covers both key and value.
-func appendShortString(b []byte, field byte, kv *attribute.KeyValue) ([]byte, bool) {
+// appendStringAttribute takes valid UTF-8.
+func appendStringAttribute(b []byte, field byte, key attribute.Key, value string) []byte {
+	return appendString(appendKey(b, field, key, 1+protowire.SizeBytes(len(value))), anyString, value)
+}
+
+// appendKey writes an attribute up to the fields of its value, which take size bytes.
+func appendKey(b []byte, field byte, key attribute.Key, size int) []byte {
 	const nested = byte(protowire.BytesType)
-	key, value := string(kv.Key), kv.Value.AsString()
-	size := len(key) + len(value) + 6
-	if size >= utf8.RuneSelf || kv.Value.Type() != attribute.STRING {
-		return nil, false
+	if total := len(key) + size + 4; total < utf8.RuneSelf { // so each length is one byte
+		b = append(b, field<<3|nested, byte(total), pairKey<<3|nested, byte(len(key)))
+		return append(append(b, key...), pairValue<<3|nested, byte(size))
 	}
-	start := len(b)
-	b = append(b, field<<3|nested, byte(size), pairKey<<3|nested, byte(len(key)))
-	b = append(b, key...)
-	b = append(b, pairValue<<3|nested, byte(len(value)+2), anyString<<3|nested, byte(len(value)))
-	b = append(b, value...)
-	return b, utf8.Valid(b[start:])
+	b = protowire.AppendVarint(tag(b, field, protowire.BytesType), uint64(2+protowire.SizeBytes(len(key))+protowire.SizeBytes(size)))
+	return protowire.AppendVarint(tag(appendString(b, pairKey, string(key)), pairValue, protowire.BytesType), uint64(size))
 }
 
 func appendValue(b []byte, field byte, v attribute.Value) []byte {

@@ -6,7 +6,6 @@ import (
 
 	"go.opentelemetry.io/otel/sdk/instrumentation"
 	"go.opentelemetry.io/otel/sdk/resource"
-	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/protobuf/proto"
 )
@@ -38,9 +37,9 @@ type labelled struct {
 	label string
 }
 
-// Label returns the label of s.
-func (o *Origins) Label(s sdktrace.ReadOnlySpan) string {
-	from := origin{s.Resource(), s.InstrumentationScope()}
+// Label returns the label of a tracer's spans.
+func (o *Origins) Label(res *resource.Resource, scope instrumentation.Scope) string {
+	from := origin{res, scope}
 	if last := o.last.Load(); last != nil && last.origin == from {
 		return last.label
 	}

@@ -1,11 +1,17 @@
 package otlp
 
 import (
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
 	"go.opentelemetry.io/otel/trace"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
 
 // Field numbers of opentelemetry/proto/trace/v1/trace.proto.
@@ -25,27 +31,40 @@ const (
 	statusMessage, statusCode                           = 2, 3
 )
 
-// AppendSpan appends s as one more element of a ScopeSpans' spans.
+// AppendSpan appends s as one more element of a ScopeSpans' spans. The stock
+// exporter first builds a tree of structs, which costs more than making the span did.
 func AppendSpan(b []byte, s sdktrace.ReadOnlySpan) []byte {
 	b, start := open(b, scopeSpansSpans, 2)
 	sc, parent := s.SpanContext(), s.Parent()
-	b = appendIdentity(b, &sc)
+	b = appendHeader(b, &sc, &parent, s.Name(), s.SpanKind(), s.StartTime(), s.EndTime())
+	b = appendContents(b, s)
+	b = appendCount(b, spanDroppedLinks, s.DroppedLinks())
+	return finish(appendStatus(b, s.Status()), start, 2)
+}
+
+func appendHeader(b []byte, sc, parent *trace.SpanContext, name string, kind trace.SpanKind, start, end time.Time) []byte {
+	b = appendIdentity(b, sc)
 	if id := parent.SpanID(); id.IsValid() {
 		b = appendBytes(b, spanParent, id[:])
 	}
-	b = appendText(b, spanName, s.Name())
-	b = appendVarint(b, spanKind, uint64(s.SpanKind())) // numbered alike
-	b = appendTime(b, spanStart, s.StartTime())
-	b = appendTime(b, spanEnd, s.EndTime())
-	b = appendSpanAttributes(b, s.Attributes())
+	b = appendText(b, spanName, name)
+	b = appendVarint(b, spanKind, uint64(kind)) // numbered alike
+	b = appendTime(b, spanStart, start)
+	b = appendTime(b, spanEnd, end)
+	return appendFlags(b, spanFlags, sc.TraceFlags(), parent.IsRemote())
+}
+
+func appendContents(b []byte, s sdktrace.ReadOnlySpan) []byte {
+	b = appendAttributes(b, spanAttributes, s.Attributes())
 	b = appendCount(b, spanDroppedAttributes, s.DroppedAttributes())
-	b = appendEvents(b, s.Events())
+	for _, e := range s.Events() {
+		b = appendEvent(b, &e)
+	}
 	b = appendCount(b, spanDroppedEvents, s.DroppedEvents())
-	b = appendLinks(b, s.Links())
-	b = appendCount(b, spanDroppedLinks, s.DroppedLinks())
-	b = appendStatus(b, s.Status())
-	b = appendFlags(b, spanFlags, sc.TraceFlags(), parent.IsRemote())
-	return finish(b, start, 2)
+	for _, l := range s.Links() {
+		b = appendLink(b, &l.SpanContext, l.Attributes, l.DroppedAttributeCount)
+	}
+	return b
 }
 
 func appendIdentity(b []byte, sc *trace.SpanContext) []byte {
@@ -55,37 +74,30 @@ func appendIdentity(b []byte, sc *trace.SpanContext) []byte {
 	return appendText(b, traceState, sc.TraceState().String())
 }
 
-func appendEvents(b []byte, events []sdktrace.Event) []byte {
-	for i := range events {
-		e := &events[i]
-		var start int
-		b, start = open(b, spanEvents, 1)
-		b = appendTime(b, eventTime, e.Time)
-		b = appendText(b, eventName, e.Name)
-		b = appendAttributes(b, eventAttributes, e.Attributes)
-		b = appendCount(b, eventDropped, e.DroppedAttributeCount)
-		b = finish(b, start, 1)
+func appendEvent(b []byte, e *sdktrace.Event) []byte {
+	b, start := open(b, spanEvents, 1)
+	b = appendTime(b, eventTime, e.Time)
+	b = appendText(b, eventName, e.Name)
+	for _, kv := range e.Attributes {
+		if kv.Key == semconv.ExceptionMessageKey && kv.Value.Type() == attribute.STRING {
+			kv = kv.Key.String(operation.ErrorText(kv.Value.AsString()))
+		}
+		b = appendAttributes(b, eventAttributes, []attribute.KeyValue{kv})
 	}
-	return b
+	return finish(appendCount(b, eventDropped, e.DroppedAttributeCount), start, 1)
 }
 
-func appendLinks(b []byte, links []sdktrace.Link) []byte {
-	for i := range links {
-		l := &links[i]
-		var start int
-		b, start = open(b, spanLinks, 1)
-		b = appendIdentity(b, &l.SpanContext)
-		b = appendAttributes(b, linkAttributes, l.Attributes)
-		b = appendCount(b, linkDropped, l.DroppedAttributeCount)
-		b = appendFlags(b, linkFlags, l.SpanContext.TraceFlags(), l.SpanContext.IsRemote())
-		b = finish(b, start, 1)
-	}
-	return b
+func appendLink(b []byte, sc *trace.SpanContext, attrs []attribute.KeyValue, dropped int) []byte {
+	b, start := open(b, spanLinks, 1)
+	b = appendIdentity(b, sc)
+	b = appendAttributes(b, linkAttributes, attrs)
+	b = appendCount(b, linkDropped, dropped)
+	return finish(appendFlags(b, linkFlags, sc.TraceFlags(), sc.IsRemote()), start, 1)
 }
 
 func appendStatus(b []byte, status sdktrace.Status) []byte {
 	b, start := open(b, spanStatus, 1)
-	b = appendText(b, statusMessage, status.Description)
+	b = appendText(b, statusMessage, operation.ErrorText(status.Description))
 	switch status.Code {
 	case codes.Ok:
 		b = appendVarint(b, statusCode, uint64(tracepb.Status_STATUS_CODE_OK))

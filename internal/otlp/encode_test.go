@@ -67,7 +67,7 @@ func requireSame(t *testing.T, stubs tracetest.SpanStubs) {
 	var origins otlp.Origins
 	byLabel := map[string][]byte{}
 	for _, s := range spans {
-		label := origins.Label(s)
+		label := origins.Label(s.Resource(), s.InstrumentationScope())
 		byLabel[label] = otlp.AppendSpan(byLabel[label], s)
 	}
 	ours, err := otlp.Request(byLabel)

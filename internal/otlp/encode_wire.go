@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/text"
+	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
 
 // No field that we write is numbered above 15 but a span's flags, so these
@@ -47,7 +47,7 @@ func appendText(b []byte, field byte, s string) []byte {
 	if s == "" {
 		return b
 	}
-	return appendString(b, field, text.Valid(s))
+	return appendString(b, field, operation.ValidText(s))
 }
 
 func appendVarint(b []byte, field byte, v uint64) []byte {

@@ -2,6 +2,9 @@
 package report
 
 import (
+	"log/slog"
+	"reflect"
+	"strings"
 	"sync"
 	"time"
 
@@ -10,8 +13,33 @@ import (
 
 const interval = time.Minute
 
-// Handle tells the user of err.
-func Handle(err error) { otel.Handle(err) }
+// Handle passes err to OpenTelemetry's error handler or, if the user has set none,
+// logs it as a warning. The default handler's lines have the level INFO under
+// [slog.SetDefault], and so vanish from a log of warnings.
+func Handle(err error) {
+	handler := otel.GetErrorHandler()
+	if t := reflect.TypeOf(handler); t.Kind() == reflect.Pointer && strings.HasPrefix(t.Elem().PkgPath(), "go.opentelemetry.io/otel/internal/") {
+		slog.Warn(err.Error())
+		return
+	}
+	handler.Handle(err)
+}
+
+// FlushAll reports what the throttles hold back, as the program may be about to
+// exit. It waits only a moment for the handler, which may block.
+func FlushAll(throttles ...*Throttle) {
+	flushed := make(chan struct{})
+	go func() {
+		defer close(flushed)
+		for _, t := range throttles {
+			t.Flush()
+		}
+	}()
+	select {
+	case <-flushed:
+	case <-time.After(100 * time.Millisecond):
+	}
+}
 
 // A Throttle sums one kind of trouble and passes it to [Handle]: the first
 // at once, then at most once a minute. The handler runs on a goroutine of its

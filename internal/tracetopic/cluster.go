@@ -7,14 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"regexp"
 	"strings"
 	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
-	"github.com/rocketmqotel/rocketmq-otel/internal/carry"
 	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
+	"github.com/rocketmqotel/rocketmq-otel/internal/message"
 )
 
 const (
@@ -23,7 +24,7 @@ const (
 
 	// A batch is one trace message. Its keys are part of its items, so at this
 	// size they always fit in the properties.
-	batchBytes = carry.MaxProperties - 128
+	batchBytes = message.MaxProperties - 128
 )
 
 // A Cluster is where records go.
@@ -58,8 +59,8 @@ func NewCluster(config primitive.TraceConfig) (*Cluster, error) {
 	}
 	urls := make([]string, len(c.addresses))
 	for i, address := range c.addresses {
-		if host, port, err := net.SplitHostPort(address); err != nil || host == "" || port == "" {
-			return nil, fmt.Errorf("name server %q is not host:port", address)
+		if host, port, err := net.SplitHostPort(address); err != nil || host == "" || port == "" || address != withoutSecrets(address) {
+			return nil, fmt.Errorf("name server %q is not host:port", withoutSecrets(address))
 		}
 		urls[i] = "http://" + address // without which the client refuses a host's name
 	}
@@ -69,10 +70,15 @@ func NewCluster(config primitive.TraceConfig) (*Cluster, error) {
 
 func (c *Cluster) servers() string {
 	if len(c.addresses) == 0 {
-		return c.resolver.Description()
+		return withoutSecrets(c.resolver.Description())
 	}
 	return strings.Join(c.addresses, ";")
 }
+
+// A URL may hold a secret in its user, its path or its query.
+var urlSecrets = regexp.MustCompile(`(://)(?:[^/\s]*@)?([^/?#\s]*)\S*|[^\s/]*@|\?\S*`)
+
+func withoutSecrets(text string) string { return urlSecrets.ReplaceAllString(text, "$1$2") }
 
 func (c *Cluster) String() string { return c.topic + " on " + c.servers() }
 

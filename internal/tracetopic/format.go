@@ -9,8 +9,7 @@ import (
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/record"
-	"github.com/rocketmqotel/rocketmq-otel/internal/text"
+	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
 
 // Records have the fields of the Java client's, no more and no fewer. One that
@@ -18,7 +17,7 @@ import (
 
 const (
 	fieldEnd, recordEnd = 1, 2
-	// An item is an event's search keys, itemEnd, its records, and itemEnd.
+	// An item is an operation's search keys, itemEnd, its records, and itemEnd.
 	itemEnd = "\x03"
 
 	defaultRegion = "DefaultRegion"
@@ -40,7 +39,7 @@ func clean(s string) string {
 			return '_'
 		}
 		return r
-	}, text.Valid(s))
+	}, operation.ValidText(s))
 	return strings.ToValidUTF8(s[:min(len(s), maxField)], "")
 }
 
@@ -57,12 +56,12 @@ func (l line) end() line {
 	return l
 }
 
-// appendItem appends e's item. The trace id is among the search keys, which
+// appendItem appends op's item. The trace id is among the search keys, which
 // leads from a trace to its records, and in the records, which leads back.
-func appendItem(b []byte, e *record.Event) []byte {
-	id, keys := clean(e.ID), clean(e.Keys)
+func appendItem(b []byte, op *operation.Operation, region string, cloud bool) []byte {
+	id, keys := clean(op.Message.ID), clean(op.Message.Keys)
 	var buffer [32 + 1 + 16]byte
-	traceID, spanID := e.Span.TraceID(), e.Span.SpanID()
+	traceID, spanID := op.SpanContext.TraceID(), op.SpanContext.SpanID()
 	requestID := hex.AppendEncode(append(hex.AppendEncode(buffer[:0], traceID[:]), '-'), spanID[:])
 
 	b = append(append(b, id...), ' ')
@@ -74,51 +73,66 @@ func appendItem(b []byte, e *record.Event) []byte {
 	tracedKeys := b[start:]
 	l := line(append(b, itemEnd...))
 
-	region, group := clean(cmp.Or(e.Region, defaultRegion)), clean(e.Client.Group)
-	cost := min(max(e.Took.Milliseconds(), 0), math.MaxInt32)
-	finished := e.Start.Add(e.Took).UnixMilli()
+	region, group := clean(region), clean(op.Client.Group)
+	cost := min(max(op.Duration.Milliseconds(), 0), math.MaxInt32)
+	started, finished := op.Start.UnixMilli(), op.Start.Add(op.Duration).UnixMilli()
+	succeeded := op.Outcome.Failure.Type == "" || op.Outcome.Sent
 	sent := func(kind string, at int64) line {
-		l = l.text(kind).number(at).text(region).text(group).text(clean(e.Topic)).text(id).text(clean(e.Tag)).raw(tracedKeys)
-		if e.BrokerHost == "" {
+		l = l.text(kind).number(at).text(region).text(group).text(clean(op.Topic)).text(id).text(clean(op.Message.Tag)).raw(tracedKeys)
+		host, port := op.Location.HostPort()
+		if host == "" {
 			return l.text("")
 		}
-		return append(append(l, clean(e.BrokerHost)...), ':').number(int64(e.BrokerPort))
+		return append(append(l, clean(host)...), ':').number(int64(port))
 	}
-	switch e.Kind {
-	case record.Pub:
-		l = sent("Pub", e.Start.UnixMilli()).number(int64(e.BodySize)).number(cost).number(int64(e.Type)).
-			text(clean(e.OffsetID)).flag(!e.Failed)
-	case record.EndTransaction:
+	if op.Records&operation.Pub != 0 {
+		l = sent("Pub", started).number(int64(op.Message.BodyBytes)).number(cost).number(int64(messageType(op))).
+			text(clean(op.Location.OffsetID)).flag(succeeded).end()
+	}
+	if op.Records&operation.EndTransaction != 0 {
 		l = sent("EndTransaction", finished).number(int64(primitive.TransMsgCommit)).text(id).
-			text(stateName(e.State)).flag(e.FromCheck)
-	case record.Sub:
-		l = l.text("SubBefore").number(e.Start.UnixMilli()).text(region).text(group).raw(requestID).text(id).
-			number(int64(e.Reconsumed)).text(keys).end()
-		l = l.text("SubAfter").raw(requestID).text(id).number(cost).flag(!e.Failed).text(keys).
-			number(int64(returnType(e).Ordinal())).number(finished).text(group)
+			text(stateName(op.Outcome.TransactionState)).flag(op.Kind == operation.CheckTransaction).end()
 	}
-	return append(l.end(), itemEnd...)
+	if op.Records&operation.SubBefore != 0 {
+		l = l.text("SubBefore").number(started).text(region).text(group).raw(requestID).text(id).
+			number(int64(op.Message.Reconsumed)).text(keys).end()
+	}
+	if op.Records&operation.SubAfter != 0 {
+		l = l.text("SubAfter").raw(requestID).text(id).number(cost).flag(succeeded).text(keys).number(int64(returnType(op).Ordinal()))
+		if !cloud {
+			l = l.number(finished).text(group)
+		}
+		l = l.end()
+	}
+	return append(l, itemEnd...)
 }
 
-func stateName(state primitive.LocalTransactionState) string {
-	switch state {
-	case primitive.CommitMessageState:
-		return "COMMIT_MESSAGE"
-	case primitive.RollbackMessageState:
-		return "ROLLBACK_MESSAGE"
+func messageType(op *operation.Operation) primitive.MessageType {
+	switch op.Message.Type {
+	case operation.TypeTransaction:
+		return primitive.TransMsgHalf
+	case operation.TypeDelay:
+		return primitive.DelayMsg
 	default:
+		return primitive.NormalMsg
+	}
+}
+
+func stateName(state operation.TransactionState) string {
+	if state == operation.Undecided {
 		return "UNKNOW" // the decoder's spelling
 	}
+	return string(state)
 }
 
-func returnType(e *record.Event) primitive.ConsumeReturnType {
-	switch {
-	case e.Threw:
-		return primitive.ExceptionReturn
-	case e.Failed:
-		return primitive.FailedReturn
-	default:
+func returnType(op *operation.Operation) primitive.ConsumeReturnType {
+	switch failure := op.Outcome.Failure.Type; {
+	case failure == "":
 		return primitive.SuccessReturn
+	case failure == operation.Panic, op.Outcome.Exception != nil:
+		return primitive.ExceptionReturn
+	default:
+		return primitive.FailedReturn
 	}
 }
 

@@ -7,46 +7,41 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"go.opentelemetry.io/otel"
-
 	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
-	"github.com/rocketmqotel/rocketmq-otel/internal/record"
-	"github.com/rocketmqotel/rocketmq-otel/internal/scratch"
+	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
+	"github.com/rocketmqotel/rocketmq-otel/internal/report"
 )
 
-// A Recorder queues each event's records for the cluster that its client uses,
+// A Recorder queues each operation's records for the cluster that its client uses,
 // or else for the first.
 type Recorder struct{ routes []*route }
 
 type route struct {
 	*Cluster
 	queue  *bounded.Handle
-	region atomic.Pointer[string] // the latest, for events that do not know theirs
+	region atomic.Pointer[string] // the latest, for operations that do not know theirs
 }
 
-// Add gives the recorder one more cluster. Call it before any event can come.
+// Add gives the recorder one more cluster. Call it before any operation can come.
 func (r *Recorder) Add(cluster *Cluster, queue *bounded.Handle) {
 	if len(r.routes) > 0 && len(cluster.addresses) == 0 {
-		otel.Handle(fmt.Errorf("rocketmq-otel: no client can be matched to %s, which found no name server, so their trace "+
+		report.Handle(fmt.Errorf("rocketmq-otel: no client can be matched to %s, which found no name server, so their trace "+
 			"records go to %s; give the config NamesrvAddrs, or restart once its Resolver answers", cluster, r.routes[0]))
 	}
 	r.routes = append(r.routes, &route{Cluster: cluster, queue: queue})
 }
 
-// Record implements [record.Recorder].
-func (r *Recorder) Record(e record.Event) {
+// Record queues op's records. It encodes them in buffer, which it returns.
+func (r *Recorder) Record(buffer []byte, op *operation.Operation, priority bounded.Priority) []byte {
 	// Records of reading records would never end, and without an id none is found.
-	to := r.routeOf(e.Client.NameServers)
-	if e.ID == "" || e.Topic == to.topic || to.cloud && strings.HasPrefix(e.Topic, to.topic) {
-		return
+	to := r.routeOf(op.Client.NameServers)
+	if op.Message.ID == "" || op.Topic == to.topic || to.cloud && strings.HasPrefix(op.Topic, to.topic) {
+		return buffer
 	}
-	suffix := to.suffix(e.Region)
-	e.Region = cmp.Or(e.Region, suffix)
-	scratch.Lend(func(b []byte) []byte {
-		b = appendItem(b, &e)
-		to.queue.Put(suffix, b, bounded.Normal)
-		return b
-	})
+	suffix := to.suffix(op.Location.Region)
+	buffer = appendItem(buffer[:0], op, cmp.Or(op.Location.Region, suffix, defaultRegion), to.cloud)
+	to.queue.Put(suffix, buffer, priority)
+	return buffer
 }
 
 func (r *Recorder) routeOf(nameServers []string) *route {

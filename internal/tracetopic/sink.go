@@ -8,11 +8,9 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"strings"
 	"time"
 
 	"github.com/apache/rocketmq-client-go/v2"
-	mqerrors "github.com/apache/rocketmq-client-go/v2/errors"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
@@ -22,9 +20,6 @@ import (
 
 // The client logs every failed call, so a broken cluster is asked only this often.
 const pause = 2 * time.Second
-
-// Response codes of a broker or a name server.
-const systemBusy, unavailable, noPermission, noTopic = 2, 14, 16, 17
 
 type sink struct {
 	*Cluster
@@ -44,12 +39,15 @@ func (s *sink) connect() error {
 		producer.WithNsResolver(s.resolver), producer.WithCredentials(s.credentials),
 		producer.WithGroupName(name), producer.WithInstanceName(name), producer.WithRetry(1),
 		producer.WithCompressMsgBodyOverHowmuch(math.MaxInt), // it would cost more than all the rest
-		clientcompat.Option(producer.WithInterceptor(), func(o clientcompat.Options) { options = o }),
+		clientcompat.ProducerOption(func(o clientcompat.Options) { options = o }),
 	)
 	if err != nil {
 		return err
 	}
-	s.producer, s.nameServers = p, options.NameServers()
+	if s.nameServers = options.NameServers(); s.nameServers == nil {
+		return errors.Join(errors.New("this version of the client hides its name servers"), p.Shutdown())
+	}
+	s.producer = p
 	return p.Start()
 }
 
@@ -80,7 +78,7 @@ func (s *sink) Send(ctx context.Context, bySuffix map[string][]byte) (total boun
 func (s *sink) send(ctx context.Context, topic string, items []byte) bounded.Result {
 	maps.DeleteFunc(s.missing, func(_ string, since time.Time) bool { return time.Since(since) > pause })
 	if _, known := s.missing[topic]; known {
-		return s.lacks(topic)
+		return s.missingTopic(topic)
 	}
 	// Asked first, because a send would have the broker create the topic, and
 	// does not tell a missing one from a dead name server.
@@ -92,30 +90,29 @@ func (s *sink) send(ctx context.Context, topic string, items []byte) bounded.Res
 			return bounded.Result{}
 		}
 	}
-	var code int
-	_, unanswered := fmt.Sscanf(err.Error(), "CODE: %d", &code)
+	cause, code := clientcompat.Classify(err)
 	switch {
-	case code == noTopic, errors.Is(err, mqerrors.ErrTopicNotExist):
+	case code == clientcompat.CodeNoTopic, cause == clientcompat.TopicMissing:
 		s.missing[topic] = time.Now()
-		return s.lacks(topic)
-	case unanswered != nil:
-		return unreachable(err)
-	case code == noPermission, strings.Contains(err.Error(), "AclException"): // as RocketMQ 4 says it
+		return s.missingTopic(topic)
+	case cause == clientcompat.AccessDenied:
 		return bounded.Result{Err: fmt.Errorf(
 			"the cluster denied access (code %d); check the config's Credentials, and that they may publish to %s", code, topic)}
+	case cause != clientcompat.Refused:
+		return unreachable(err)
 	case !s.credentials.IsEmpty():
 		// A server's own words may name the access key.
 		err = fmt.Errorf("the cluster answered code %d; see its log", code)
 	}
-	if !routed || code == systemBusy || code == unavailable {
+	if !routed || code == clientcompat.CodeSystemBusy || code == clientcompat.CodeUnavailable {
 		return unreachable(err)
 	}
 	return bounded.Result{Err: err}
 }
 
-// lacks gives the remedy for a missing topic. A broker refuses to let mqadmin
+// missingTopic gives the remedy for a missing topic. A broker refuses to let mqadmin
 // create one with a system topic's name.
-func (s *sink) lacks(topic string) bounded.Result {
+func (s *sink) missingTopic(topic string) bounded.Result {
 	create := fmt.Sprintf("mqadmin updateTopic -n '%s' -c CLUSTER -t ", s.servers())
 	remedy := "create it with: " + create + topic
 	if s.cloud {
@@ -127,7 +124,9 @@ func (s *sink) lacks(topic string) bounded.Result {
 }
 
 func unreachable(err error) bounded.Result {
-	return bounded.Result{Retry: true, Wait: pause, Err: fmt.Errorf("%w; check that the name servers and their brokers are up", err)}
+	// The client's words may describe the resolver.
+	err = fmt.Errorf("%s; check that the name servers and their brokers are up", withoutSecrets(err.Error()))
+	return bounded.Result{Retry: true, Wait: pause, Err: err}
 }
 
 func (s *sink) Close() {

@@ -1,0 +1,86 @@
+package hooks
+
+import (
+	"context"
+	"sync/atomic"
+
+	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
+
+	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
+)
+
+// startBatchSpans starts the shared span, linked to each message, and each message's own.
+func (k *consume) startBatchSpans() {
+	batch, linksOnly := &k.batch, k.client.linksOnly
+	batch.Links = make([]operation.Link, 0, len(k.deliveries))
+	for i := range k.deliveries {
+		if d := &k.deliveries[i]; d.origin.IsValid() {
+			batch.Links = append(batch.Links, operation.Link{SpanContext: d.origin, MessageID: d.Message.ID})
+		}
+	}
+	switch {
+	case batch.Kind != operation.Process:
+		batch.start(k.parent)
+	case linksOnly:
+		batch.start(withoutParent(k.parent))
+	default:
+		batch.start(sampledLike(k.parent, batch.Links))
+	}
+
+	toBatch := linkTo(batch.SpanContext)
+	for i := range k.deliveries {
+		switch d := &k.deliveries[i]; {
+		case !k.delivers:
+			d.shareSpan(batch)
+		case linksOnly || !d.origin.IsValid():
+			d.Links = linkTo(d.origin)
+			d.start(trace.ContextWithSpan(d.carried, batch.span))
+		default:
+			d.Links = toBatch
+			d.start(d.carried)
+		}
+	}
+}
+
+// shareSpan lets a delivery that has no span of its own write records and metrics.
+func (d *delivery) shareSpan(shared *operationSpan) {
+	d.ctx, d.pipeline, d.traced = shared.ctx, shared.pipeline, shared.traced
+	d.Start, d.SpanContext = shared.Start, shared.SpanContext
+	if d.origin.IsValid() && !d.client.linksOnly {
+		d.SpanContext = d.SpanContext.WithTraceID(d.origin.TraceID()) // an ack's span is in the caller's trace
+	}
+}
+
+// sampledLike returns the parent for a new trace that is sampled if one of the
+// messages is. If none has a context, the sampler decides.
+func sampledLike(ctx context.Context, messages []operation.Link) context.Context {
+	if len(messages) == 0 {
+		return withoutParent(ctx)
+	}
+	model := messages[0].SpanContext
+	for _, m := range messages {
+		if m.SpanContext.IsSampled() {
+			model = m.SpanContext
+			break
+		}
+	}
+	return trace.ContextWithSpan(ctx, &samplingParent{context: model.WithTraceState(trace.TraceState{})})
+}
+
+// A samplingParent is a parent that only the sampler sees: the API has no way to
+// give a root span a decision. The SDK asks for the parent first and the sampler
+// second. A tracer that asks in another order makes the span a child of that
+// message, and it is sampled all the same.
+type samplingParent struct {
+	noop.Span
+	context trace.SpanContext
+	asked   atomic.Bool
+}
+
+func (p *samplingParent) SpanContext() trace.SpanContext {
+	if p.asked.Swap(true) {
+		return p.context
+	}
+	return trace.SpanContext{}
+}

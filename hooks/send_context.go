@@ -1,0 +1,69 @@
+package hooks
+
+import (
+	"context"
+
+	"go.opentelemetry.io/otel/baggage"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/rocketmqotel/rocketmq-otel/internal/message"
+	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
+)
+
+// A sendContext says whose child a send is, and whose context its message carries.
+type sendContext struct {
+	parent context.Context
+	links  []operation.Link
+	own    context.Context // what the user put on the message
+
+	keepsContext bool // the message goes out with own
+	translates   bool // which is not in our propagator's format
+	keepsBaggage bool
+}
+
+func (c *client) sendContextOf(ctx context.Context, out *message.Outgoing) sendContext {
+	own, otherFormat := out.Extract(c.codec())
+	sc := sendContext{parent: ctx, own: own, keepsBaggage: true}
+	if user := trace.SpanContextFromContext(own); user.IsValid() {
+		switch caller := trace.SpanContextFromContext(ctx); {
+		case !caller.IsValid():
+			sc.parent = trace.ContextWithSpanContext(ctx, user)
+		case caller.TraceID() == user.TraceID():
+			sc.keepsBaggage = false
+		case out.Properties.FromBroker(): // a forward
+			sc.keepsBaggage, sc.links = false, []operation.Link{{SpanContext: user}}
+		default: // an outbox, whose consumers belong to the request that made the message
+			sc.keepsContext, sc.translates, sc.links = true, otherFormat, []operation.Link{{SpanContext: user}}
+		}
+	}
+	return sc
+}
+
+// inject chooses the properties that put ctx on the message, within room more
+// bytes, and returns how many they take.
+func (c *client) inject(ctx context.Context, sc *sendContext, out *message.Outgoing, room int) (growth int) {
+	switch {
+	case sc.translates:
+		growth = out.Inject(baggage.ContextWithoutBaggage(sc.own), true, room)
+	case sc.keepsContext, !message.HasSpan(ctx) && baggage.FromContext(ctx).Len() == 0:
+		out.KeepContext()
+	case sc.keepsBaggage:
+		growth = out.Inject(withoutMembers(ctx, baggage.FromContext(sc.own)), true, room)
+	default:
+		growth = out.Inject(ctx, false, room)
+	}
+	c.reportOmitted(out.Omitted)
+	return growth
+}
+
+// withoutMembers lets the message's own baggage stand where the caller's has the same key.
+func withoutMembers(ctx context.Context, own baggage.Baggage) context.Context {
+	if own.Len() == 0 {
+		return ctx
+	}
+	rest := baggage.FromContext(ctx)
+	for _, member := range own.Members() {
+		rest = rest.DeleteMember(member.Key())
+	}
+	return baggage.ContextWithBaggage(ctx, rest)
+}

@@ -1,0 +1,188 @@
+package hooks
+
+import (
+	"context"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/apache/rocketmq-client-go/v2/primitive"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
+)
+
+// An operationSpan is an operation under way, with its span. On a direct pipeline
+// the span holds only what the user adds. On any other it gets our attributes too.
+type operationSpan struct {
+	operation.Operation
+	client   *client
+	template *template
+	source   *primitive.Message // for WithAttributes, while it is safe to read
+	ctx      context.Context    // holds span
+	span     trace.Span         // nil until it starts, and for good if the filter refuses the message
+	pipeline *pipeline
+
+	startLinks int
+	recording  bool // the span will be exported or read, so it needs its attributes
+	traced     bool // the span is not a no-op, and it or its records may be exported
+	metered    bool
+}
+
+func (s *operationSpan) init(c *client, kind operation.Kind, topic string, metered bool) {
+	s.client, s.template, s.metered = c, c.template(kind, topic), metered
+	s.Template = s.template.Template
+}
+
+// observed reports whether anything can come to read the operation.
+func (s *operationSpan) observed() bool { return s.traced || s.metered }
+
+func (s *operationSpan) direct() bool { return s.pipeline != nil && s.pipeline.Direct }
+
+// start starts the span now, or at s.Start if that is set.
+func (s *operationSpan) start(parent context.Context) {
+	h := s.client.Hooks
+	parentSpan := trace.SpanFromContext(parent)
+	if _, root := parentSpan.(*samplingParent); !root {
+		s.Parent = parentSpan.SpanContext()
+	}
+	s.LinksToParent = s.LinksToParent && s.Parent.IsValid()
+	earlier := !s.Start.IsZero()
+	if !earlier {
+		s.Start = time.Now()
+	}
+	if s.pipeline = h.pipeline.Load(); s.direct() {
+		s.span = s.pipeline.StartSpan(parent, &s.Operation)
+		s.ctx, s.SpanContext = trace.ContextWithSpan(parent, s.span), s.span.SpanContext()
+		s.recording = !s.pipeline.NoSpans && s.SpanContext.IsSampled()
+	} else {
+		s.startOrdinary(parent, earlier)
+	}
+	s.traced = s.SpanContext.SpanID() != s.Parent.SpanID() && (s.pipeline == nil || !s.pipeline.NoSpans || s.pipeline.Records)
+	if s.recording {
+		s.readCustomAttributes()
+		if !s.direct() {
+			s.span.SetAttributes(s.Custom...)
+		}
+	}
+}
+
+func (s *operationSpan) readCustomAttributes() {
+	if s.client.attributes != nil && s.source != nil && s.Custom == nil {
+		s.Custom = slices.Clone(s.client.customAttributes(s.source))
+	}
+}
+
+// The SDK copies attributes, so one buffer serves many spans.
+var attributeBuffers = sync.Pool{New: func() any { return new(operation.KeyValues) }}
+
+// startOrdinary gives the SDK all that is known, so that a sampler and a
+// processor's OnStart see it, and a handler that ends the span cannot lose it.
+func (s *operationSpan) startOrdinary(parent context.Context, earlier bool) {
+	attrs := attributeBuffers.Get().(*operation.KeyValues)
+	defer attributeBuffers.Put(attrs)
+	*attrs = append((*attrs)[:0], s.Attributes...)
+	s.WriteStartAttributes(attrs)
+	if s.Outcome.Kept != "" && s.Outcome.Kept != operation.KeptLastAttempt {
+		attrs.String(operation.KeyKept, string(s.Outcome.Kept))
+	}
+	opts := append(make([]trace.SpanStartOption, 0, 4), s.template.spanKind, trace.WithAttributes(*attrs...))
+	if links := s.SpanLinks(); links != nil {
+		opts = append(opts, trace.WithLinks(links...))
+	}
+	if earlier {
+		opts = append(opts, trace.WithTimestamp(s.Start))
+	}
+	s.ctx, s.span = s.client.tracer.Start(parent, s.Name, opts...)
+	s.SpanContext, s.recording, s.startLinks = s.span.SpanContext(), s.span.IsRecording(), len(s.Links)
+	if s.pipeline == nil {
+		s.pipeline = s.client.findPipeline(s.span.TracerProvider(), false)
+	}
+}
+
+// end ends the span with s.Outcome, and has those records written.
+func (s *operationSpan) end(records operation.Records) {
+	if s.Duration == 0 {
+		s.Duration = time.Since(s.Start)
+	}
+	if s.direct() {
+		s.span.End()
+		s.Span, s.Export = s.span, s.recording
+	} else {
+		s.endOrdinary()
+	}
+	s.handOver(records)
+	if !s.SpanContext.IsSampled() && s.traced {
+		s.keepIfFailed()
+	}
+}
+
+func (s *operationSpan) handOver(records operation.Records) {
+	if s.pipeline == nil {
+		return
+	}
+	if s.Records = 0; s.pipeline.Records {
+		s.Records = records
+	}
+	if s.Export || s.Records != 0 {
+		s.pipeline.Receive(&s.Operation)
+	}
+}
+
+func (s *operationSpan) endOrdinary(opts ...trace.SpanEndOption) {
+	defer func() { s.span.End(opts...) }() // not deferred itself, where it would record a panic again
+	if !s.recording {
+		return
+	}
+	attrs := attributeBuffers.Get().(*operation.KeyValues)
+	defer attributeBuffers.Put(attrs)
+	*attrs = (*attrs)[:0]
+	s.WriteEndAttributes(attrs)
+	if failure := s.Outcome.Failure; failure.Type != "" {
+		if hasErrorType(s.span) {
+			*attrs = slices.DeleteFunc(*attrs, isErrorType)
+		}
+		if !hasStatusDescription(s.span) {
+			s.span.SetStatus(codes.Error, failure.Description)
+		}
+	}
+	s.span.SetAttributes(append(*attrs, s.Custom...)...) // again, as they may replace these too
+	if e := s.Outcome.Exception; e != nil {
+		s.span.AddEvent(semconv.ExceptionEventName, trace.WithAttributes(e.Attributes()...))
+	}
+	for _, link := range s.Links[s.startLinks:] {
+		s.span.AddLink(link.SpanLink())
+	}
+}
+
+// The API cannot read a span, and the hooks link no SDK. So these two look for
+// the SDK's methods, to leave a handler's own account of its failure standing.
+
+func hasErrorType(span trace.Span) bool {
+	readable, ok := span.(interface{ Attributes() []attribute.KeyValue })
+	return ok && slices.ContainsFunc(readable.Attributes(), isErrorType)
+}
+
+func isErrorType(kv attribute.KeyValue) bool { return kv.Key == operation.KeyErrorType }
+
+func hasStatusDescription(span trace.Span) bool {
+	type status = struct {
+		Code        codes.Code
+		Description string
+	}
+	method := reflect.ValueOf(span).MethodByName("Status")
+	if !method.IsValid() || method.Type().NumIn() != 0 || method.Type().NumOut() != 1 ||
+		!method.Type().Out(0).ConvertibleTo(reflect.TypeFor[status]()) {
+		return false
+	}
+	return method.Call(nil)[0].FieldByName("Description").String() != ""
+}
+
+// withoutParent keeps ctx's values and baggage, for a span that starts a new trace.
+func withoutParent(ctx context.Context) context.Context {
+	return trace.ContextWithSpanContext(ctx, trace.SpanContext{})
+}
