@@ -43,6 +43,8 @@ func TestInstallFromClone(t *testing.T) {
 	}
 	origin := shell{dir: t.TempDir(), env: []string{"GIT_CONFIG_GLOBAL=" + os.DevNull}}
 	require.NoError(t, zip.Unzip(origin.dir, release, zipWorkingTree(t, t.TempDir())))
+	// In a git worktree, .git is a file and gets zipped. It would send our commit to the developer's branch.
+	require.NoError(t, os.RemoveAll(filepath.Join(origin.dir, ".git")))
 	origin.run(t, "git", "init")
 	origin.run(t, "git", "add", ".")
 	origin.run(t, "git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Working tree")
