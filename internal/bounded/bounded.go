@@ -2,7 +2,8 @@
 // callers' path and hands them to sinks in batches, within one byte budget.
 //
 // Each destination has one lane and one worker, shared by every [Handle] that
-// names it. With no open handle nothing runs and nothing is held.
+// names it. A backlog is compressed, and a batch that keeps failing is halved.
+// With no open handle nothing runs and nothing is held.
 package bounded
 
 import (
@@ -18,9 +19,16 @@ type Destination struct {
 	BatchBytes int
 	Dial       func() (Sink, error)
 	Observer   Observer
+
+	// Concurrency is the most calls of Send at once. With 0 or 1 they take
+	// turns, and without [Result.Split] a handle's items keep their order.
+	Concurrency int
+	// ItemLength returns the length of the first of items. Only a sink that
+	// sets [Result.Split] needs it.
+	ItemLength func(items []byte) int
 }
 
-// A Sink ships batches. Only the lane's worker calls it.
+// A Sink ships batches. Close comes after the last Send has returned.
 type Sink interface {
 	// Send gets each label's items, in order and end to end. It must not keep
 	// them, and should return once ctx is done.
@@ -28,12 +36,18 @@ type Sink interface {
 	Close()
 }
 
-// A Result is a sink's verdict on a batch. The zero value is success.
+// A Result is what became of a batch. The zero value is success.
 type Result struct {
 	Err     error
 	Retry   bool          // keep the batch and send it again
-	Wait    time.Duration // but not before this has passed
+	Wait    time.Duration // but not before this has passed, or MaxWait
 	Refused int           // items lost for good, or All
+
+	// Split says that the destination was reached, and the batch itself may be
+	// the cause, so its halves are sent in its place. A single item is refused
+	// or, with Retry, sent again until others pass and it still does not. Retry
+	// without Split means that the destination is down: everything waits.
+	Split bool
 }
 
 // All is the [Result.Refused] of a batch that was refused whole.
@@ -96,14 +110,14 @@ func join(d Destination, budget int, sink Sink) *Handle {
 	h := &Handle{lane: l, budget: budget}
 	process.handles[h] = struct{}{}
 	process.asked = max(process.asked, budget)
-	rebudget()
+	updateBudget()
 	return h
 }
 
 // leave undoes join, under the lock, and reports whether it stopped the lane.
 func leave(h *Handle) bool {
 	delete(process.handles, h)
-	defer rebudget()
+	defer updateBudget()
 	process.asked = 0
 	for other := range process.handles {
 		process.asked = max(process.asked, other.budget)
@@ -113,21 +127,7 @@ func leave(h *Handle) bool {
 		return false
 	}
 	delete(process.lanes, l.Key)
-	l.stop()
+	l.cancel()
+	l.charge(-l.used) // its requests' share too, as a sink may be slow to notice
 	return true
-}
-
-// rebudget lowers the budget only once the queue fits it with room to spare.
-// Otherwise what a stalled lane already holds would starve all the others.
-func rebudget() {
-	if process.asked > process.budget || process.used <= process.asked/(greed+1)*greed {
-		process.budget = process.asked
-	}
-}
-
-// Usage returns the bytes that are queued in the process, and its budget.
-func Usage() (used, budget int) {
-	process.Lock()
-	defer process.Unlock()
-	return process.used, process.budget
 }

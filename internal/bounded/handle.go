@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
+	"slices"
 	"time"
 )
 
@@ -23,43 +23,16 @@ type Counts struct {
 type Handle struct {
 	lane   *lane
 	budget int
-	gone   atomic.Bool // has left the lane; set under the lock
 
 	// Guarded by the process's lock.
 	counts  Counts
 	told    Counts // as of the last Flush or Close
 	refusal error
 	closed  bool // takes no more items
-}
+	left    bool // has left the lane
 
-// A Priority says how full a queue an item may still enter.
-type Priority int
-
-// Each priority may use a small share of the budget that the lower ones may not.
-const (
-	Normal Priority = iota
-	High
-	Highest
-)
-
-// Reserve charges the budget for memory that the caller holds, until Release.
-// It fails if the handle is closed, or half of the budget would be in use.
-func (h *Handle) Reserve(bytes int) bool {
-	process.Lock()
-	defer process.Unlock()
-	if h.closed || process.used+bytes >= process.budget/2 {
-		return false
-	}
-	process.used += bytes
-	return true
-}
-
-// Release undoes a Reserve that succeeded. It may come after Close.
-func (h *Handle) Release(bytes int) {
-	process.Lock()
-	defer process.Unlock()
-	process.used -= bytes
-	rebudget()
+	filling     *batch // takes the next item
+	usualLength int    // of its latest batches
 }
 
 // Put queues a copy of item, or drops it. It never waits for the sink.
@@ -101,10 +74,16 @@ func (h *Handle) Flush(ctx context.Context) error {
 	process.Lock()
 	defer process.Unlock()
 	since := h.told
-	// A lane keeps order, so the earlier items are the next to be settled.
-	goal := h.counts.Offered - h.counts.Dropped
-	waiting := func() uint64 { return goal - min(goal, h.counts.Sent+h.counts.Failed) }
-	h.lane.hurry()
+	last := h.lane.serial
+	waiting := func() (items int) {
+		for _, b := range h.lane.queue {
+			if b.owner == h && b.serial <= last {
+				items += b.items
+			}
+		}
+		return items
+	}
+	h.sendNow()
 	for waiting() > 0 && ctx.Err() == nil {
 		progress := h.lane.progress
 		process.Unlock()
@@ -124,12 +103,27 @@ func (h *Handle) Flush(ctx context.Context) error {
 		errs = append(errs, fmt.Errorf("%d failed: %w", n, h.refusal))
 	}
 	if n := waiting(); n > 0 {
-		errs = append(errs, fmt.Errorf("%d not sent: %w: %w", n, ctx.Err(), h.lane.obstacle()))
+		errs = append(errs, fmt.Errorf("%d not sent: %w: %w", n, ctx.Err(), h.lane.stallCause()))
 	}
 	return errors.Join(errs...)
 }
 
-func (l *lane) obstacle() error {
+// sendNow makes the handle's batches due. As this may be their last chance, it
+// shortens the lane's own pause, but not a wait that the destination asked for.
+func (h *Handle) sendNow() {
+	l := h.lane
+	for _, b := range l.queue {
+		if b.owner == h {
+			b.due = time.Time{}
+			if soon := l.pauseStart.Add(maxPauseWhileDown); soon.Before(l.pauseEnd) {
+				l.pauseEnd = soon
+			}
+			l.signal()
+		}
+	}
+}
+
+func (l *lane) stallCause() error {
 	if l.stall != nil {
 		return l.stall
 	}
@@ -154,10 +148,17 @@ func (h *Handle) Close(ctx context.Context) error {
 
 	l := h.lane
 	process.Lock()
-	abandoned, cause := int(h.counts.Pending), l.obstacle()
+	abandoned, cause := int(h.counts.Pending), l.stallCause()
 	h.settle(0, abandoned, cause)
 	h.told.Failed = h.counts.Failed
-	stopped := !h.gone.Swap(true) && leave(h)
+	for _, b := range slices.Clone(l.queue) {
+		if b.owner == h {
+			l.remove(b)
+		}
+	}
+	stopped := !h.left && leave(h)
+	h.left, h.filling = true, nil
+	l.signal()
 	l.announce()
 	process.Unlock()
 

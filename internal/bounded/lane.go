@@ -2,108 +2,120 @@ package bounded
 
 import (
 	"context"
-	"math/rand/v2"
+	"slices"
+	"sync"
 	"time"
 )
 
-const (
-	maxAge     = time.Second
-	firstPause = 50 * time.Millisecond
-	maxPause   = time.Second
-	maxSpares  = 2
+// maxAge is how long an item waits for its batch to fill.
+const maxAge = time.Second
 
-	// A lane may hold this many times what it leaves free: seven eighths of
-	// the budget when it is alone, and never all that the others left.
-	greed = 7
-)
-
+// A lane is one destination's queue. Its worker halves and compresses batches,
+// and starts a goroutine for each request.
 type lane struct {
 	Destination
-	sink   Sink
-	cancel context.CancelFunc
-	wake   chan struct{}
-	done   chan struct{}
+	sink    Sink
+	cancel  context.CancelFunc
+	wake    chan struct{}
+	done    chan struct{}
+	buffers buffers
+	// Pools, so that their megabyte is freed once there is no backlog.
+	encoders, decoders sync.Pool
 
 	// Guarded by the process's lock.
-	queue    []*batch // the last one is still filling
-	spares   []*batch
-	used     int
-	users    int
-	stall    error         // why the batch in flight is being sent again
-	progress chan struct{} // closed and replaced when counts change
+	pacer
+	queue           []*batch // with those that are filling, and those in flight
+	serial          uint64   // of the latest batch
+	users           int
+	used            int
+	usedWithinShare int  // used, without what only a higher priority could add
+	requests        int  // in flight
+	uncharged       int  // of their working memory
+	dropping        bool // an item found no room since the latest answer
+	acceptedCount   uint64
+	largestAccepted int
+	stall           error         // why a batch is being sent again
+	progress        chan struct{} // closed and replaced when counts change
 }
 
 func startLane(d Destination, sink Sink) *lane {
 	ctx, cancel := context.WithCancel(context.Background())
+	d.Concurrency = max(d.Concurrency, 1)
 	l := &lane{
 		Destination: d,
 		sink:        sink,
 		cancel:      cancel,
 		wake:        make(chan struct{}, 1),
 		done:        make(chan struct{}),
+		buffers:     buffers{batchBytes: d.BatchBytes},
+		encoders:    sync.Pool{New: newEncoder},
+		decoders:    sync.Pool{New: newDecoder},
+		pacer:       pacer{window: 1, threshold: float64(d.Concurrency), sizeLimit: d.BatchBytes},
 		progress:    make(chan struct{}),
 	}
 	go l.work(ctx)
 	return l
 }
 
-// stop frees the lane's share at once: a sink may be slow to notice.
-func (l *lane) stop() {
-	l.cancel()
-	l.charge(-l.used)
-	l.queue, l.spares = nil, nil
-}
-
-func (l *lane) charge(bytes int) {
-	l.used += bytes
-	process.used += bytes
-}
-
-func (l *lane) admit(owner *Handle, label string, item []byte, priority Priority) bool {
-	cost := len(item) + runBytes
-	free := process.budget - process.used - cost
-	if (l.used+cost)/(greed<<priority) >= free {
+// admit queues an item if there is room. One that is larger than a batch gets a
+// batch to itself, so that its refusal costs no other.
+func (l *lane) admit(h *Handle, label string, item []byte, priority Priority) bool {
+	if !l.fits(len(item)+runBytes, priority) {
+		if !l.dropping {
+			l.dropping = true
+			l.signal()
+		}
 		return false
 	}
-	b := l.filling(len(item))
+	limit := l.batchBytes()
+	if h.filling != nil && len(h.filling.data)+len(item) > limit {
+		h.filling.seal()
+	}
+	if h.filling == nil {
+		l.serial++
+		h.filling = &batch{owner: h, serial: l.serial, due: time.Now().Add(maxAge)}
+		h.filling.data = l.buffers.get(max(min(h.usualLength*3/2, limit), len(item)))
+		l.queue = append(l.queue, h.filling)
+		l.signal()
+	}
+	b := h.filling
 	before := b.size()
-	b.add(owner, label, item)
+	b.add(label, item)
+	b.items++
 	l.charge(b.size() - before)
-	// With little room left, a batch would never fill.
-	if b.size() > free && !b.urgent {
-		l.hurry()
+	// With little room left, a batch would never fill. Sealed, it can be compressed.
+	if len(b.data) > l.room() {
+		if len(b.data) >= limit/4 {
+			b.seal()
+			l.signal()
+		} else if !b.due.IsZero() {
+			b.due = time.Time{}
+			l.signal()
+		}
 	}
 	return true
 }
 
-// filling returns the batch that takes the next item. An item that is larger
-// than a batch gets one to itself, so that its refusal costs no other.
-func (l *lane) filling(itemBytes int) *batch {
-	capacity := 0
-	if n := len(l.queue); n > 0 {
-		if b := l.queue[n-1]; len(b.data)+itemBytes <= l.BatchBytes {
-			return b
-		}
-		capacity = max(len(l.queue[n-1].data), itemBytes)
+func (b *batch) sealed() bool { return b.owner.filling != b }
+
+// seal closes b to further items, which makes it due.
+func (b *batch) seal() {
+	if h := b.owner; h.filling == b {
+		h.filling, b.due = nil, time.Time{}
+		h.usualLength = max(len(b.data), h.usualLength*3/4)
 	}
-	var b *batch
-	if n := len(l.spares); n > 0 {
-		b, l.spares = l.spares[n-1], l.spares[:n-1]
-	} else {
-		b = &batch{data: make([]byte, 0, min(2*capacity, l.BatchBytes))}
-	}
-	b.born = time.Now()
-	l.queue = append(l.queue, b)
-	l.signal()
-	return b
 }
 
-// hurry makes everything that is queued due now.
-func (l *lane) hurry() {
-	if n := len(l.queue); n > 0 {
-		l.queue[n-1].urgent = true
-		l.signal()
-	}
+// remove takes b out of the queue, and out of the budget.
+func (l *lane) remove(b *batch) {
+	l.unlink(b)
+	l.charge(-b.size())
+	b.removed = true
+}
+
+func (l *lane) unlink(b *batch) {
+	i := slices.Index(l.queue, b)
+	l.queue = slices.Delete(l.queue, i, i+1)
 }
 
 func (l *lane) signal() {
@@ -119,87 +131,112 @@ func (l *lane) announce() {
 }
 
 func (l *lane) work(ctx context.Context) {
+	var requests sync.WaitGroup
 	defer close(l.done)
 	defer l.sink.Close()
+	defer requests.Wait()
+	timer := time.NewTimer(maxAge)
+	defer timer.Stop()
 	for ctx.Err() == nil {
-		b, due := l.take()
-		if b != nil {
-			l.settle(b, l.send(ctx, b))
+		process.Lock()
+		b, wakeAt := l.next()
+		var r *request
+		tooLong := b != nil && b.length() > l.sizeLimit && b.items > 1
+		if b != nil && !tooLong {
+			r = l.begin(b)
+		}
+		backlog := l.compressible()
+		process.Unlock()
+
+		switch {
+		case tooLong:
+			l.rewrite(b, l.halves(b.contents)...)
+		case r != nil:
+			requests.Go(func() { l.send(ctx, r) })
+		case backlog != nil:
+			l.rewrite(backlog, l.compress(backlog.contents))
+		default:
+			if timer.Stop(); !wakeAt.IsZero() {
+				timer.Reset(time.Until(wakeAt))
+			}
+			select {
+			case <-ctx.Done():
+			case <-l.wake:
+			case <-timer.C:
+			}
+		}
+	}
+}
+
+// next seals and returns the batch to send now. If there is none, it returns when
+// there will be, or zero if that is not a matter of time.
+func (l *lane) next() (_ *batch, wakeAt time.Time) {
+	if l.requests >= int(l.window) {
+		return nil, wakeAt
+	}
+	now := time.Now()
+	for _, b := range l.queue {
+		if b.sending {
 			continue
 		}
-		select {
-		case <-ctx.Done():
-		case <-l.wake:
-		case <-due:
+		due := latest(b.due, l.pauseEnd, l.waitEnd)
+		if !due.After(now) {
+			if _, ok := l.affordRequest(b.workingBytes()); !ok {
+				return nil, time.Time{}
+			}
+			b.seal()
+			return b, time.Time{}
+		}
+		if wakeAt.IsZero() || due.Before(wakeAt) {
+			wakeAt = due
 		}
 	}
+	return nil, wakeAt
 }
 
-// take returns the oldest batch if it is due, or else when it will be.
-func (l *lane) take() (*batch, <-chan time.Time) {
+func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
+
+// compressible returns the batch that will wait longest, if the queue is filling.
+// An item larger than a batch stays as it is, which bounds what expand allocates.
+func (l *lane) compressible() *batch {
+	if process.used > process.budget/4 {
+		for _, b := range slices.Backward(l.queue) {
+			if b.sealed() && !b.sending && !b.compressed && len(b.data) <= l.batchBytes() {
+				return b
+			}
+		}
+	}
+	return nil
+}
+
+func (l *lane) halves(c contents) []contents {
+	expanded, release := l.expand(c)
+	defer release()
+	halves := expanded.halve(l.ItemLength)
+	if c.compressed {
+		return []contents{l.compress(halves[0]), l.compress(halves[1])}
+	}
+	return halves[:]
+}
+
+// rewrite replaces b with batches that hold its items in another form.
+func (l *lane) rewrite(b *batch, parts ...contents) {
 	process.Lock()
 	defer process.Unlock()
-	if len(l.queue) == 0 {
-		return nil, nil
-	}
-	b := l.queue[0]
-	if wait := maxAge - time.Since(b.born); wait > 0 && len(l.queue) == 1 && !b.urgent {
-		return nil, time.After(wait)
-	}
-	l.queue[0] = nil
-	l.queue = l.queue[1:]
-	return b, nil
-}
-
-// send tries until the sink gives a final answer, or nobody waits for one.
-func (l *lane) send(ctx context.Context, b *batch) Result {
-	for pause := firstPause; ; pause = min(2*pause, maxPause) {
-		items := b.live()
-		if len(items) == 0 {
-			return Result{}
-		}
-		result := l.sink.Send(ctx, items)
-		if !result.Retry || ctx.Err() != nil {
-			return result
-		}
-		process.Lock()
-		l.stall = result.Err
-		process.Unlock()
-		l.Observer.Stalled(result.Err)
-		select {
-		case <-ctx.Done():
-		case <-time.After(max(result.Wait, pause/2+rand.N(pause/2))):
-		}
-	}
-}
-
-// settle counts a batch. A sink says how many items it refused, not which, so
-// the earliest take the blame.
-func (l *lane) settle(b *batch, result Result) {
-	process.Lock()
-	defer process.Unlock()
-	if l.users == 0 {
+	if b.removed {
 		return
 	}
-	refused := 0
-	for _, r := range b.runs {
-		if r.owner.gone.Load() {
-			continue
-		}
-		lost := min(r.items, result.Refused-refused)
-		refused += lost
-		r.owner.settle(r.items-lost, lost, result.Err)
+	at := slices.Index(l.queue, b)
+	for i, c := range parts {
+		l.queue = slices.Insert(l.queue, at+i, &batch{contents: c, owner: b.owner, serial: b.serial, due: b.due, history: b.history})
+		l.charge(c.size())
 	}
-	l.stall = nil
-	l.charge(-b.size())
-	rebudget()
-	if len(l.spares) < maxSpares && cap(b.data) <= 2*l.BatchBytes {
-		b.reset()
-		l.spares = append(l.spares, b)
+	l.remove(b)
+	l.recycle(b)
+}
+
+func (l *lane) recycle(b *batch) {
+	if !b.compressed {
+		l.buffers.put(b.data)
 	}
-	// Under the lock, so that a Close that sees these counts finds the loss to report.
-	if result.Err != nil {
-		l.Observer.Refused(refused, result.Err)
-	}
-	l.announce()
 }
