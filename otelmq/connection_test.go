@@ -110,7 +110,7 @@ func TestOtherProtocolsPortIsNamed(t *testing.T) {
 	t.Parallel()
 	sink := harness.Collector(t)
 	// If the server hangs up before its words are read, the remedy names both ports.
-	assert.Regexp(t, "speaks HTTP, not gRPC|gRPC on 4317", pipelineTo(t, sink.HTTPURL(), otelmq.WithGRPC()).stalls())
+	assert.Regexp(t, "speak HTTP, not gRPC|gRPC on 4317", pipelineTo(t, sink.HTTPURL(), otelmq.WithGRPC()).stalls())
 	assert.Regexp(t, "speak gRPC, not HTTP|HTTP on 4318", pipelineTo(t, sink.GRPCURL(), otelmq.WithHTTP()).stalls())
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -17,13 +16,13 @@ import (
 	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
 	"github.com/rocketmqotel/rocketmq-otel/internal/env"
 	"github.com/rocketmqotel/rocketmq-otel/internal/otlp"
+	"github.com/rocketmqotel/rocketmq-otel/internal/report"
 )
 
 const defaultQueueSize, minQueueSize = 16 << 20, 64 << 10
 
 // exportConfig is the part of the configuration that concerns OTLP.
 type exportConfig struct {
-	endpoint  *url.URL
 	collector otlp.Collector
 	queueSize int
 }
@@ -34,15 +33,17 @@ type exportConfig struct {
 // uses TLS, except on this host.
 func WithEndpoint(endpoint string) Option {
 	return Option{"WithEndpoint", false, func(c *config) (err error) {
-		c.endpoint, err = otlp.ParseEndpoint(endpoint)
+		if c.collector.Endpoint, err = otlp.ParseEndpoint(endpoint); err == nil && c.collector.Endpoint.HasCredentials {
+			report.Handle(fmt.Errorf("rocketmq-otel: ignoring a part of otelmq.WithEndpoint: %w", otlp.ErrCredentialsInURL))
+		}
 		return err
 	}}
 }
 
 // WithGRPC exports spans by gRPC, with the official client's options, except for
 // its retries. If there are any, and no endpoint is set otherwise, that client's
-// defaults hold, TLS included. Handles share a connection only if they were
-// given the same Option value.
+// defaults hold, TLS included. They also apply to metrics that go to the same
+// collector. Handles share a connection only if they were given the same Option value.
 func WithGRPC(opts ...otlptracegrpc.Option) Option {
 	return withProtocol(otlp.GRPC, opts, func(c *otlp.Collector) *[]otlptracegrpc.Option { return &c.GRPC })
 }
@@ -87,9 +88,8 @@ func WithQueueSize(bytes int) Option {
 // spanDestination returns where spans go by OTLP, and its name in reports, such
 // as "spans for http://localhost:4317 (gRPC)".
 func (c *exportConfig) spanDestination(ctx context.Context) (name string, _ bounded.Destination) {
-	collector := c.collector
-	collector.Target = otlp.Resolve(otlp.Traces, collector.Protocol, c.endpoint)
-	return "spans for " + collector.String(), collector.Destination(ctx)
+	name, destination := c.collector.Destination(ctx)
+	return "spans for " + name, destination
 }
 
 // newMeterProvider returns nil unless metrics were asked for.
@@ -99,7 +99,7 @@ func newMeterProvider(ctx context.Context, c *config, res *resource.Resource) (*
 	if !asked || exporterName == "none" {
 		return nil, nil
 	}
-	exporter, err := otlp.NewMetricExporter(ctx, otlp.Resolve(otlp.Metrics, c.collector.Protocol, c.endpoint))
+	exporter, err := c.collector.NewMetricExporter(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("otelmq: setting up the export of metrics: %w", err)
 	}
@@ -108,7 +108,26 @@ func newMeterProvider(ctx context.Context, c *config, res *resource.Resource) (*
 
 // reportIgnoredVariables reports the standard variables that are set and have no effect.
 func reportIgnoredVariables(c *config) {
-	if !c.disabled && env.Get("OTEL_CONFIG_FILE") != "" {
-		env.Ignore("OTEL_CONFIG_FILE", errors.New("no configuration file is read; use options or the other OTEL_* variables"))
+	if c.disabled {
+		return
 	}
+	ignore := func(why error, prefixes ...string) {
+		for _, prefix := range prefixes {
+			for _, variable := range env.WithPrefix(prefix) {
+				if !strings.EqualFold(env.Get(variable), "none") {
+					env.Ignore(variable, why)
+				}
+			}
+		}
+	}
+	otlp.ReportIgnoredVariables()
+	// The console exporter is the one that uses the SDK's batch processor.
+	if !slices.Contains(env.List("OTEL_TRACES_EXPORTER"), "console") {
+		ignore(errors.New("spans wait in a queue that otelmq.WithQueueSize bounds in bytes, and leave within a second"), "OTEL_BSP_")
+	}
+	ignore(errors.New("no configuration file is read; use options or the other OTEL_* variables"), "OTEL_CONFIG_FILE", "OTEL_EXPERIMENTAL_CONFIG_FILE")
+	ignore(errors.New("this library has no such exporter; use OTLP"), "OTEL_EXPORTER_JAEGER_", "OTEL_EXPORTER_ZIPKIN_", "OTEL_EXPORTER_PROMETHEUS_")
+	ignore(errors.New("every report is made; filter them with otel.SetErrorHandler"), "OTEL_LOG_LEVEL")
+	ignore(errors.New("describe the service with OTEL_RESOURCE_ATTRIBUTES"), "OTEL_ENTITIES")
+	ignore(otlp.ErrNoLogs, "OTEL_LOGS_EXPORTER", "OTEL_BLRP_", "OTEL_LOGRECORD_")
 }

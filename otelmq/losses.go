@@ -13,7 +13,7 @@ var (
 	errTooLate = errors.New("they ended after Shutdown; shut the clients down first")
 )
 
-// losses words one lane's trouble. Each kind takes at most a line a minute.
+// losses reports one lane's trouble. Each kind takes at most a line a minute.
 type losses struct {
 	full, late, refused, warned, stalled, abandoned *report.Throttle
 }
@@ -59,7 +59,7 @@ func (l *losses) Closed(abandoned int, cause error) {
 	if abandoned > 0 {
 		l.abandoned.Add(abandoned, cause)
 	}
-	for _, t := range []*report.Throttle{l.full, l.refused, l.warned, l.abandoned} {
+	for _, t := range []*report.Throttle{l.full, l.late, l.refused, l.warned, l.abandoned} {
 		t.Flush()
 	}
 }

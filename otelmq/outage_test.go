@@ -1,16 +1,20 @@
 package otelmq_test
 
 import (
+	"crypto/rand"
 	"fmt"
+	"io"
+	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
@@ -76,34 +80,103 @@ func TestHungCollectorHoldsUpNoOther(t *testing.T) {
 	alone(t, func() {
 		hung, healthy := byGRPC.start(t), byGRPC.start(t)
 		hung.sink.Respond(always(collector.Answer{Hang: true}))
-		endSpans(hung.TracerProvider(), 300, padding(64<<10))
+		for range 300 {
+			endSpans(hung.TracerProvider(), 1, noise(64<<10))
+		}
 		require.NotZero(t, hung.Stats().Dropped)
 		require.NoError(t, healthy.export(100))
 		assert.Len(t, healthy.sink.Spans(), 100)
 	})
 }
 
-func TestMillionSpansAgainstAHungCollector(t *testing.T) {
-	alone(t, func() {
-		const spans = 1_000_000
-		sink, reports := harness.Collector(t), harness.Listen(t)
-		sink.Respond(always(collector.Answer{Hang: true}))
-		p, err := otelmq.NewSpanProcessor(t.Context(), otelmq.WithEndpoint(sink.GRPCURL()))
-		require.NoError(t, err)
-		// One span ends over and over, because the SDK's part would take a minute
-		// under the race detector. So does checking a string's UTF-8.
-		span := tracetest.SpanStub{
-			Name: "span", SpanContext: trace.SpanContext{}.WithTraceFlags(trace.FlagsSampled),
-			Attributes: []attribute.KeyValue{attribute.ByteSlice("padding", make([]byte, 1<<10))},
-		}.Snapshot()
+// noise is an attribute that cannot be compressed.
+func noise(bytes int) attribute.KeyValue {
+	b := make([]byte, bytes)
+	_, _ = rand.Read(b)
+	return attribute.ByteSlice("noise", b)
+}
 
-		before := liveHeapMiB()
+func TestHeapIsBoundedWithEveryRequestInFlight(t *testing.T) {
+	eachTransport(t, func(t *testing.T, by transport) {
+		alone(t, func() {
+			// The server keeps nothing, as it shares the heap. It answers for long
+			// enough that the lane comes to send many requests at once.
+			var requests atomic.Int32
+			const answered = 12
+			start := make(chan struct{})
+			setOTEL(t, "EXPORTER_OTLP_TIMEOUT=0")
+			p := pipelineTo(t, serveHTTP2(t, func(w http.ResponseWriter, r *http.Request) {
+				_, _ = io.Copy(io.Discard, r.Body)
+				if <-start; requests.Add(1) > answered {
+					<-r.Context().Done()
+				} else if by.name == byGRPC.name {
+					w.Header().Set("Content-Type", "application/grpc")
+					w.Header().Set(http.TrailerPrefix+"Grpc-Status", "0")
+					_, _ = w.Write(make([]byte, 5)) // an empty message
+				}
+			}), by.option)
+			idle := liveHeapMiB()
+			end := func() {
+				endSpans(p.TracerProvider(), 1, noise(4<<10), attribute.ByteSlice("zeros", make([]byte, 28<<10)))
+			}
+			for range 800 {
+				end()
+			}
+			close(start)
+			harness.Until(t, "many requests in flight", func() bool { return requests.Load() >= answered+8 })
+			for p.Stats().Dropped < 1000 {
+				end()
+			}
+			grown := liveHeapMiB() - idle
+			t.Logf("the heap grew by %.1f MiB, with %d requests in flight; %+v", grown, requests.Load()-answered, p.Stats())
+			assert.Less(t, grown, 22.0)
+			require.Error(t, p.Shutdown(cancelled()))
+		})
+	})
+}
+
+func TestUsualSpansOutliveAnOutageCompressed(t *testing.T) {
+	t.Parallel()
+	eachTransport(t, func(t *testing.T, by transport) {
+		alone(t, func() {
+			const spans = 10_000 // of 7 MiB
+			sink := harness.Collector(t)
+			sink.Close()
+			p := by.startOn(t, sink, otelmq.WithQueueSize(2<<20))
+			tracers := []trace.Tracer{p.TracerProvider().Tracer("even"), p.TracerProvider().Tracer("odd")}
+			for i := range spans {
+				if endUsualSpan(tracers[i%2], i); i%100 == 0 {
+					harness.Until(t, "compression to keep up", func() bool {
+						used, budget := bounded.Usage()
+						return used < budget*3/4
+					})
+				}
+			}
+			revive(t, sink)
+			require.NoError(t, p.Flush(patiently(t)))
+			assert.Equal(t, otelmq.Stats{Ended: spans, Exported: spans}, p.Stats())
+			scopes := map[string]string{}
+			for _, span := range sink.Spans() {
+				scopes[span.Attr("messaging.rocketmq.message.keys")] += span.Scope.GetScope().GetName()
+			}
+			for i := range spans {
+				require.Equal(t, []string{"even", "odd"}[i%2], scopes[fmt.Sprintf("[order-%d]", 1_000_000+i)])
+			}
+		})
+	})
+}
+
+func TestOverflowIsCountedAndReported(t *testing.T) {
+	alone(t, func() {
+		const spans = 30_000
+		p := byGRPC.start(t)
+		reports := p.reports
+		p.sink.Respond(always(collector.Answer{Hang: true}))
 		for range spans {
-			p.OnEnd(span)
+			endSpans(p.TracerProvider(), 1, noise(1<<10))
 		}
-		grown, s := liveHeapMiB()-before, p.Stats()
-		t.Logf("the heap grew by %.1f MiB; %+v", grown, s)
-		assert.Less(t, grown, 48.0)
+		require.Error(t, p.Flush(cancelled()))
+		s := p.Stats()
 		assert.Greater(t, s.Pending, uint64(12_000))
 		assert.Equal(t, otelmq.Stats{Ended: spans, Dropped: spans - s.Pending, Pending: s.Pending}, s)
 

@@ -14,6 +14,17 @@ import (
 // Get returns a variable without the spaces around it.
 func Get(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 
+// WithPrefix returns the sorted names of the variables that start with prefix and are not empty.
+func WithPrefix(prefix string) (names []string) {
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, prefix) && Get(name) != "" {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
 // List returns a variable's comma-separated words, in lower case.
 func List(name string) []string {
 	return strings.Fields(strings.ReplaceAll(strings.ToLower(Get(name)), ",", " "))

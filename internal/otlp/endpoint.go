@@ -10,50 +10,66 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"google.golang.org/grpc/resolver"
 )
 
-// An error leaves out the path, where some vendors put a key.
-var beforePath = regexp.MustCompile(`^([^/]*:/+)?[^/#]*`)
+// ErrCredentialsInURL says what of an endpoint the official exporters leave out.
+var ErrCredentialsInURL = errors.New("a user, password or query in the URL is not sent; put credentials in " + prefix + "HEADERS")
 
-// ParseEndpoint reads a collector's address. Its scheme is http, https, unix or
-// empty, and its path has no trailing slash.
-func ParseEndpoint(raw string) (*url.URL, error) {
+// An Endpoint is a collector's address, as somebody typed it.
+type Endpoint struct {
+	// The scheme is http, https or empty, unless this is a gRPC name.
+	url url.URL
+	// grpcName is set for what only gRPC can dial, such as unix:path or dns:///host.
+	grpcName bool
+	// HasCredentials is set if it had a user or a query; see [ErrCredentialsInURL].
+	HasCredentials bool
+}
+
+// ParseEndpoint reads a URL, a host with or without a port, or a name of gRPC's.
+func ParseEndpoint(raw string) (*Endpoint, error) {
 	raw = strings.TrimSpace(raw)
-	if strings.ContainsAny(raw, "@?") {
-		// The value is not quoted: what follows these is often a secret.
-		return nil, errors.New("a user, password or query in the URL would not be sent; " +
-			"put credentials in OTEL_EXPORTER_OTLP_HEADERS")
+	u, err := url.Parse(raw)
+	if err == nil && resolver.Get(u.Scheme) != nil && strings.Trim(u.Opaque+u.Path, "/") != "" {
+		return &Endpoint{url: *u, grpcName: true}, nil
 	}
-	full := raw
-	if !strings.Contains(raw, "://") {
-		full = "//" + raw
-	}
-	shown := beforePath.FindString(raw)
-	u, err := url.Parse(full)
-	if err == nil && u.Scheme == "unix" && u.Path != "" {
-		return u, nil
+	if err != nil || u.Host == "" {
+		u, err = url.Parse("//" + raw)
 	}
 	if err != nil || !validHost(u) {
-		return nil, fmt.Errorf("%q is no endpoint; write one like http://localhost:4317", shown)
+		return nil, fmt.Errorf("%s is no endpoint; write one like http://localhost:4317", quoteEndpoint(raw))
 	}
 	if u.Scheme != "" && u.Scheme != "http" && u.Scheme != "https" {
-		return nil, fmt.Errorf("%q must start with http:// or https://, for gRPC too", shown)
+		return nil, fmt.Errorf("%s must start with http:// or https://, for gRPC too", quoteEndpoint(raw))
 	}
-	u.Host = strings.ToLower(u.Host)
-	u.Path, u.RawPath, u.Fragment = strings.TrimRight(u.Path, "/"), strings.TrimRight(u.RawPath, "/"), ""
-	return u, nil
+	return &Endpoint{
+		url:            url.URL{Scheme: u.Scheme, Host: strings.ToLower(strings.TrimSuffix(u.Host, ":")), Path: u.Path, RawPath: u.RawPath},
+		HasCredentials: u.User != nil || u.RawQuery != "",
+	}, nil
+}
+
+var beforePath = regexp.MustCompile(`^([^/]*:/+)?[^/?#]*`)
+
+// quoteEndpoint leaves out whatever may be a password or a vendor's key.
+func quoteEndpoint(raw string) string {
+	if strings.Contains(raw, "@") {
+		return "the value"
+	}
+	return strconv.Quote(beforePath.FindString(raw))
 }
 
 func validHost(u *url.URL) bool {
-	if port, err := strconv.ParseUint(u.Port(), 10, 16); strings.HasSuffix(u.Host, ":") || u.Port() != "" && (err != nil || port == 0) {
+	if port, err := strconv.ParseUint(u.Port(), 10, 16); u.Port() != "" && (err != nil || port == 0) {
 		return false
 	}
 	host := u.Hostname()
-	if _, err := netip.ParseAddr(host); err == nil {
+	if _, err := netip.ParseAddr(host); err == nil || host == "" && u.Scheme != "" && u.Port() != "" {
 		return true
 	}
-	// Digits alone are a port that has lost its host.
-	return strings.ContainsFunc(host, unicode.IsLetter) && !strings.ContainsAny(host, `,;:"'`)
+	// Digits alone are a port that has lost its host, and "http:" is a scheme that has lost a slash.
+	return strings.ContainsFunc(host, unicode.IsLetter) && !strings.ContainsAny(host, `,;:"'`) &&
+		(u.Scheme != "" || !strings.HasSuffix(u.Host, ":"))
 }
 
 func isLoopback(host string) bool {

@@ -4,37 +4,14 @@ package otlp
 
 import (
 	"cmp"
-	"errors"
 	"net"
 	"net/url"
 	"strings"
 
+	"google.golang.org/grpc/resolver"
+
 	"github.com/rocketmqotel/rocketmq-otel/internal/env"
 )
-
-const prefix = "OTEL_EXPORTER_OTLP_"
-
-// A Signal is spelled as in the variables' names.
-type Signal string
-
-// The signals that the library exports.
-const (
-	Traces  Signal = "TRACES"
-	Metrics Signal = "METRICS"
-)
-
-// Variable returns the name of the signal's own form of a setting.
-func (s Signal) Variable(setting string) string { return prefix + string(s) + "_" + setting }
-
-func (s Signal) path() string { return "/v1/" + strings.ToLower(string(s)) }
-
-func (s Signal) get(setting string) string {
-	return cmp.Or(env.Get(s.Variable(setting)), env.Get(prefix+setting))
-}
-
-func (s Signal) choice(setting string, valid ...string) string {
-	return cmp.Or(env.Choice(s.Variable(setting), valid...), env.Choice(prefix+setting, valid...))
-}
 
 // Protocol is gRPC or HTTP, or empty if nobody has chosen.
 type Protocol string
@@ -45,117 +22,125 @@ const (
 	HTTP Protocol = "HTTP"
 )
 
+func (p Protocol) option() string { return "otelmq.With" + strings.ToUpper(string(p)) }
+
 // A Target is where one signal goes.
 type Target struct {
+	Signal   Signal
 	Protocol Protocol
-	URL      url.URL
-	// Default is set if nobody named an endpoint.
-	Default bool
+	Insecure bool   // plain text
+	Address  string // host and port, or a name of gRPC's
+	Path     string // for HTTP; escaped
+
+	// Fallback is the other way to read an endpoint that has two: an address for
+	// gRPC, tried if Address takes no connection, and a path for HTTP, tried if
+	// Path is not found.
+	Fallback string
+
+	isDefault      bool   // nobody named an endpoint
+	protocolSource string // the option or variable that chose it, if one did
 }
 
 // Resolve combines what the program chose, which may be nothing, with the
 // environment.
-func Resolve(signal Signal, protocol Protocol, endpoint *url.URL) Target {
-	signal.choice("COMPRESSION", "gzip", "none") // the clients skip a bad value in silence
-
+func Resolve(signal Signal, protocol Protocol, endpoint *Endpoint) Target {
 	// A signal's own variable is a whole URL, and the others are a base. Metrics
 	// often go elsewhere than traces, so theirs outranks the program's choice.
-	whole := false
-	if endpoint == nil || signal == Metrics {
-		if own := endpointIn(signal.Variable("ENDPOINT")); own != nil {
-			endpoint, whole = own, true
-		}
+	named, variable := lookup(signal, "ENDPOINT", readEndpoint)
+	whole := variable == signal.Variable("ENDPOINT") && (endpoint == nil || signal == Metrics)
+	if whole || endpoint == nil {
+		endpoint = named
 	}
-	if endpoint == nil {
-		endpoint = endpointIn(prefix + "ENDPOINT")
+	t := Target{Signal: signal, Protocol: protocol, isDefault: endpoint == nil, protocolSource: protocol.option()}
+	endpoint = cmp.Or(endpoint, &Endpoint{url: url.URL{Host: "localhost"}})
+	u := &endpoint.url
+	insecure, _ := lookup(signal, "INSECURE", readBool)
+	if endpoint.grpcName {
+		t.Protocol, t.protocolSource, t.Address = GRPC, "", u.String()
+		t.Insecure = insecure == "true" || insecure == "" && strings.HasPrefix(u.Scheme, "unix")
+		return t
 	}
-	t := Target{Protocol: protocol, URL: url.URL{Host: "localhost"}, Default: endpoint == nil}
-	if endpoint != nil {
-		t.URL = *endpoint
+	if protocol == "" || whole && signal == Metrics {
+		t.chooseProtocol(u)
 	}
-	if protocol == "" || whole && signal == Metrics || t.URL.Scheme == "unix" {
-		t.Protocol = protocolOf(signal, &t.URL)
+	// Headers often hold a token, so plain text is guessed only on this host.
+	t.Insecure = u.Scheme == "http" || u.Scheme == "" &&
+		(insecure == "true" || insecure == "" && isLoopback(u.Hostname()) && !signal.hasCertificate())
+	t.chooseAddress(u)
+	if t.Protocol == HTTP {
+		t.choosePath(u.EscapedPath(), whole)
 	}
-	t.completeHost(signal)
-	t.completePath(signal, whole)
 	return t
 }
 
-func endpointIn(variable string) *url.URL {
-	raw := env.Get(variable)
-	if raw == "" {
-		return nil
+func (t *Target) chooseProtocol(u *url.URL) {
+	named, variable := lookup(t.Signal, "PROTOCOL", readProtocol)
+	t.Protocol, t.protocolSource = HTTP, ""
+	looksLikeGRPC := u.Port() == "4317" || u.Port() != "4318" && strings.Trim(u.Path, "/") == ""
+	if named == "grpc" || named == "" && looksLikeGRPC {
+		t.Protocol = GRPC
 	}
-	u, err := ParseEndpoint(raw)
-	if err != nil {
-		env.Ignore(variable, err)
+	if named != "" {
+		t.protocolSource = variable + "=" + env.Get(variable)
 	}
-	return u
 }
 
-func protocolOf(signal Signal, u *url.URL) Protocol {
-	named := signal.choice("PROTOCOL", "grpc", "http/protobuf", "http/json", "http")
-	looksLikeGRPC := u.Port() == "4317" || u.Port() != "4318" && u.Path == ""
-	if named == "grpc" || u.Scheme == "unix" || named == "" && looksLikeGRPC {
-		return GRPC
+func (t *Target) chooseAddress(u *url.URL) {
+	t.Address = u.Host
+	if u.Port() != "" || u.Scheme != "" && t.Protocol == HTTP {
+		return
 	}
-	return HTTP
-}
-
-func (t *Target) completeHost(signal Signal) {
-	u := &t.URL
 	port := map[string]string{"http": "80", "https": "443"}[u.Scheme]
-	if u.Scheme == "" {
-		port = map[Protocol]string{GRPC: "4317", HTTP: "4318"}[t.Protocol]
-		// Headers often hold a token, so plain text is guessed only on this host.
-		insecure := signal.choice("INSECURE", "true", "false")
-		u.Scheme = "https"
-		if insecure == "true" || insecure == "" && isLoopback(u.Hostname()) && !hasCertificate(signal) {
-			u.Scheme = "http"
-		}
-	} else if t.Protocol == HTTP {
-		return // the scheme implies the port
-	}
-	if u.Port() == "" && port != "" {
-		u.Host = net.JoinHostPort(u.Hostname(), port)
+	port = cmp.Or(port, map[Protocol]string{GRPC: "4317", HTTP: "4318"}[t.Protocol])
+	t.Address = net.JoinHostPort(u.Hostname(), port)
+	// The official exporter leaves a missing port to gRPC, which takes 443.
+	if t.Protocol == GRPC && port != "443" && !t.isDefault {
+		t.Fallback = net.JoinHostPort(u.Hostname(), "443")
 	}
 }
 
-func hasCertificate(signal Signal) bool {
-	return signal.get("CERTIFICATE") != "" || signal.get("CLIENT_CERTIFICATE") != ""
-}
-
-func (t *Target) completePath(signal Signal, whole bool) {
-	u := &t.URL
+func (t *Target) choosePath(typed string, whole bool) {
+	trimmed, standard := strings.TrimRight(typed, "/"), "/v1/"+t.Signal.word()
+	appended := strings.TrimSuffix(typed, "/") + standard // as the official exporter reads a base
 	switch {
-	case u.Scheme == "unix":
-	case t.Protocol == GRPC:
-		u.Path, u.RawPath = "", ""
-	case !whole:
-		u.RawPath = strings.TrimSuffix(u.EscapedPath(), Traces.path()) + signal.path()
-		u.Path = strings.TrimSuffix(u.Path, Traces.path()) + signal.path()
+	case whole:
+		t.Path, t.Fallback = cmp.Or(typed, "/"), cmp.Or(trimmed, standard)
+	case strings.HasSuffix(trimmed, "/v1/traces"), strings.HasSuffix(trimmed, "/otlp/traces"): // the second is Alibaba Cloud's
+		t.Path, t.Fallback = t.Signal.pathBeside(trimmed), appended
+	case trimmed == "":
+		t.Path = standard
+	default:
+		t.Path, t.Fallback = appended, t.Signal.pathBeside(typed)
+	}
+	if t.Fallback == t.Path {
+		t.Fallback = ""
 	}
 }
 
-// hasSecrets reports whether a request may carry a credential, in a header or in its path.
-func (t Target) hasSecrets(signal Signal) bool {
-	return signal.get("HEADERS") != "" || t.Protocol == HTTP && t.URL.Path != "" && t.URL.Path != signal.path()
+// pathBeside returns the signal's path where that of traces is known, or "".
+func (s Signal) pathBeside(traces string) string {
+	if s == Traces {
+		return traces
+	}
+	if base, ok := strings.CutSuffix(traces, "/traces"); ok {
+		return base + "/" + s.word()
+	}
+	return ""
 }
 
-// dropsCertificate reports a certificate for which the HTTP clients would refuse to start.
-func (t Target) dropsCertificate(signal Signal) bool {
-	drops := t.URL.Scheme == "http" && hasCertificate(signal)
-	if drops {
-		env.Ignore(prefix+"CERTIFICATE", errors.New("the endpoint starts with http://, so it uses no TLS"))
+// origin leaves out the path, where some vendors put a key.
+func (t Target) origin() string {
+	if scheme, _, _ := strings.Cut(t.Address, ":"); t.Protocol == GRPC && resolver.Get(scheme) != nil {
+		return t.Address
 	}
-	return drops
+	return t.scheme() + "://" + t.Address
 }
 
-// String leaves out the path, where some vendors put a key.
-func (t Target) String() string {
-	where := t.URL.Host
-	if t.URL.Scheme == "unix" {
-		where = t.URL.Path
+func (t Target) scheme() string {
+	if t.Insecure {
+		return "http"
 	}
-	return t.URL.Scheme + "://" + where + " (" + string(t.Protocol) + ")"
+	return "https"
 }
+
+func (t Target) String() string { return t.origin() + " (" + string(t.Protocol) + ")" }

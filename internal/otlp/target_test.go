@@ -36,6 +36,10 @@ func TestResolve(t *testing.T) {
 		{endpoint: "https://Vendor.example", traces: "gRPC https://vendor.example:443"},
 		{endpoint: "https://vendor.example/otlp", traces: "HTTP https://vendor.example/otlp/v1/traces"},
 		{endpoint: "https://vendor.example/a%2Fb", traces: "HTTP https://vendor.example/a%2Fb/v1/traces"},
+		{endpoint: "https://vendor.example/adapt_a@b_c@d/api/otlp/traces", traces: "HTTP https://vendor.example/adapt_a@b_c@d/api/otlp/traces",
+			metrics: "HTTP https://vendor.example/adapt_a@b_c@d/api/otlp/metrics"},
+		{endpoint: "https://me:key@vendor.example/otlp?key=1", traces: "HTTP https://vendor.example/otlp/v1/traces"},
+		{endpoint: "dns://10.0.0.2/jaeger:4317", traces: "gRPC dns://10.0.0.2/jaeger:4317"},
 		{endpoint: "unix:///run/otlp.sock", protocol: otlp.HTTP, traces: "gRPC unix:///run/otlp.sock"},
 
 		{endpoint: "jaeger", traces: "gRPC https://jaeger:4317"},
@@ -46,7 +50,7 @@ func TestResolve(t *testing.T) {
 		{endpoint: "localhost", variables: "CERTIFICATE=ca.pem", traces: "gRPC https://localhost:4317"},
 
 		{variables: "TRACES_ENDPOINT=http://a/spans", traces: "HTTP http://a/spans", metrics: "gRPC http://localhost:4317"},
-		{variables: "ENDPOINT=http://a:4318 TRACES_ENDPOINT=http://b:4318", traces: "HTTP http://b:4318", metrics: "HTTP http://a:4318/v1/metrics"},
+		{variables: "ENDPOINT=http://a:4318 TRACES_ENDPOINT=http://b:4318", traces: "HTTP http://b:4318/", metrics: "HTTP http://a:4318/v1/metrics"},
 		{endpoint: "http://a:4317", protocol: otlp.GRPC, variables: "TRACES_ENDPOINT=http://b METRICS_ENDPOINT=http://c/m",
 			traces: "gRPC http://a:4317", metrics: "HTTP http://c/m"},
 	} {
@@ -58,7 +62,8 @@ func TestResolve(t *testing.T) {
 			resolve := func(signal otlp.Signal) string {
 				endpoint, _ := otlp.ParseEndpoint(row.endpoint) // nil if there is none
 				target := otlp.Resolve(signal, row.protocol, endpoint)
-				return fmt.Sprint(target.Protocol, " ", &target.URL)
+				where := strings.TrimSuffix(target.String(), " ("+string(target.Protocol)+")")
+				return fmt.Sprint(target.Protocol, " ", where, target.Path)
 			}
 			if row.metrics == "" {
 				row.metrics = strings.Replace(row.traces, "/v1/traces", "/v1/metrics", 1)
@@ -71,10 +76,9 @@ func TestResolve(t *testing.T) {
 
 func TestBadEndpoints(t *testing.T) {
 	for words, endpoints := range map[string][]string{
-		"is no endpoint": {"", "4317", ":4317", "http://", "http://a:", "a:0", "a:65536", "a:port/SECRET", "http:/a:4317",
-			`"http://a:4317"`, "a:4317,b:4317", "a b", "dns:///a:4317"},
-		"must start with http://":    {"grpc://a:4317", "tcp://a/SECRET"},
-		"OTEL_EXPORTER_OTLP_HEADERS": {"https://me:SECRET@a", "https://a/v1/traces?key=SECRET"},
+		"is no endpoint": {"", "4317", ":4317", "http://", "a:0", "a:65536", "a:port/SECRET", "http:/a:4317",
+			`"http://a:4317"`, "a:4317,b:4317", "a b", "a:", "dns:///", "ipv4:10.0.0.1:4317", "https://me:SECRET/x@a", "a:port?SECRET"},
+		"must start with http://": {"grpc://a:4317", "tcp://a/SECRET"},
 	} {
 		for _, endpoint := range endpoints {
 			_, err := otlp.ParseEndpoint(endpoint)

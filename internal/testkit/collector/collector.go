@@ -17,6 +17,8 @@ import (
 	metricpb "go.opentelemetry.io/proto/otlp/metrics/v1"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/test/bufconn"
+	"google.golang.org/protobuf/proto"
 )
 
 // A Collector keeps what it receives, across restarts too.
@@ -24,20 +26,27 @@ type Collector struct {
 	tls                *tls.Config
 	grpcAddr, httpAddr string
 	stop               func()
+	listen             func(address string) (net.Listener, error)
+	inMemory           map[string]*bufconn.Listener
 
 	mu       sync.Mutex
 	spans    []Span
 	metrics  []*metricpb.Metric
 	requests []Request
 	answer   func(Request) Answer
+
+	metricRequests []Request
+	metricAnswer   func(Request) Answer
 }
 
-// A Request is one export of spans.
+// A Request is one export.
 type Request struct {
 	Header http.Header
 	Peer   string
 	At     time.Time
 	Spans  int
+	Bytes  int
+	Names  []string // of its spans; only the function given to Respond gets them
 }
 
 // An Answer is the reply to a request. The zero value accepts it.
@@ -56,22 +65,39 @@ func Start() (*Collector, error) { return StartTLS(nil) }
 
 // StartTLS starts a collector that speaks TLS, unless config is nil.
 func StartTLS(config *tls.Config) (*Collector, error) {
-	s := &Collector{tls: config}
+	s := &Collector{tls: config, listen: func(address string) (net.Listener, error) { return net.Listen("tcp", address) }}
 	return s, s.Listen()
+}
+
+// StartInMemory starts a collector that only Dial reaches. It uses no socket, so
+// that a test's time can be fake.
+func StartInMemory() *Collector {
+	s := &Collector{grpcAddr: "127.0.0.1:1", httpAddr: "127.0.0.1:2", inMemory: map[string]*bufconn.Listener{}}
+	s.listen = func(address string) (net.Listener, error) {
+		s.inMemory[address] = bufconn.Listen(64 << 10)
+		return s.inMemory[address], nil
+	}
+	_ = s.Listen() // which fails only if listen does
+	return s
+}
+
+// Dial connects to a collector in memory.
+func (s *Collector) Dial(ctx context.Context, address string) (net.Conn, error) {
+	return s.inMemory[address].DialContext(ctx)
 }
 
 // Listen starts a closed collector again, on the same ports.
 func (s *Collector) Listen() error {
-	grpcListener, err := net.Listen("tcp", cmp.Or(s.grpcAddr, "127.0.0.1:0"))
+	grpcListener, err := s.listen(cmp.Or(s.grpcAddr, "127.0.0.1:0"))
 	if err != nil {
 		return err
 	}
-	httpListener, err := net.Listen("tcp", cmp.Or(s.httpAddr, "127.0.0.1:0"))
+	httpListener, err := s.listen(cmp.Or(s.httpAddr, "127.0.0.1:0"))
 	if err != nil {
 		_ = grpcListener.Close()
 		return err
 	}
-	s.grpcAddr, s.httpAddr = grpcListener.Addr().String(), httpListener.Addr().String()
+	s.grpcAddr, s.httpAddr = cmp.Or(s.grpcAddr, grpcListener.Addr().String()), cmp.Or(s.httpAddr, httpListener.Addr().String())
 
 	var opts []grpc.ServerOption
 	if s.tls != nil {
@@ -109,11 +135,18 @@ func (s *Collector) url(address string) string {
 	return "http://" + address
 }
 
-// Respond has answer decide every later request. With nil, all are accepted.
+// Respond has answer decide every later export of spans. With nil, all are accepted.
 func (s *Collector) Respond(answer func(Request) Answer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.answer = answer
+}
+
+// RespondToMetrics is Respond for metrics.
+func (s *Collector) RespondToMetrics(answer func(Request) Answer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.metricAnswer = answer
 }
 
 // Spans returns the spans that were accepted, in order.
@@ -133,33 +166,47 @@ func (s *Collector) Metrics() []*metricpb.Metric { return snapshot(s, &s.metrics
 // Requests returns every export of spans, accepted or not.
 func (s *Collector) Requests() []Request { return snapshot(s, &s.requests) }
 
+// MetricRequests returns every export of metrics, accepted or not.
+func (s *Collector) MetricRequests() []Request { return snapshot(s, &s.metricRequests) }
+
 func snapshot[T any](s *Collector, list *[]T) []T {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(*list)
 }
 
-func (s *Collector) receive(ctx context.Context, r Request, export *coltracepb.ExportTraceServiceRequest) (Answer, *coltracepb.ExportTraceServiceResponse) {
-	spans := Flatten(export.GetResourceSpans())
-	r.At, r.Spans = time.Now(), len(spans)
+// decide notes a request, and returns its answer when that is due.
+func (s *Collector) decide(ctx context.Context, r Request, names []string, requests *[]Request, respond *func(Request) Answer) (a Answer) {
+	r.At = time.Now()
 	s.mu.Lock()
-	s.requests = append(s.requests, r)
-	answer := s.answer
+	*requests = append(*requests, r)
+	answer := *respond
 	s.mu.Unlock()
-
-	var a Answer
-	if answer != nil {
+	if r.Names = names; answer != nil {
 		a = answer(r)
 	}
 	if a.Hang {
 		<-ctx.Done()
 	}
 	time.Sleep(a.Delay)
+	return a
+}
+
+func (a Answer) stores() bool { return a.Status == 0 && !a.Hang && !a.Discard }
+
+func (s *Collector) receive(ctx context.Context, r Request, export *coltracepb.ExportTraceServiceRequest) (Answer, *coltracepb.ExportTraceServiceResponse) {
+	spans := Flatten(export.GetResourceSpans())
+	r.Spans, r.Bytes = len(spans), proto.Size(export)
+	var names []string
+	for _, span := range spans {
+		names = append(names, span.GetName())
+	}
+	a := s.decide(ctx, r, names, &s.requests, &s.answer)
 	response := new(coltracepb.ExportTraceServiceResponse)
 	if a.Rejected > 0 || a.Message != "" {
 		response.PartialSuccess = &coltracepb.ExportTracePartialSuccess{RejectedSpans: a.Rejected, ErrorMessage: a.Message}
 	}
-	if a.Status == 0 && !a.Hang && !a.Discard {
+	if a.stores() {
 		s.mu.Lock()
 		s.spans = append(s.spans, spans[min(int(a.Rejected), len(spans)):]...)
 		s.mu.Unlock()
@@ -167,12 +214,20 @@ func (s *Collector) receive(ctx context.Context, r Request, export *coltracepb.E
 	return a, response
 }
 
-func (s *Collector) receiveMetrics(export *colmetricpb.ExportMetricsServiceRequest) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, rm := range export.GetResourceMetrics() {
-		for _, sm := range rm.GetScopeMetrics() {
-			s.metrics = append(s.metrics, sm.GetMetrics()...)
+func (s *Collector) receiveMetrics(ctx context.Context, r Request, export *colmetricpb.ExportMetricsServiceRequest) (Answer, *colmetricpb.ExportMetricsServiceResponse) {
+	a := s.decide(ctx, r, nil, &s.metricRequests, &s.metricAnswer)
+	response := new(colmetricpb.ExportMetricsServiceResponse)
+	if a.Rejected > 0 || a.Message != "" {
+		response.PartialSuccess = &colmetricpb.ExportMetricsPartialSuccess{RejectedDataPoints: a.Rejected, ErrorMessage: a.Message}
+	}
+	if a.stores() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, rm := range export.GetResourceMetrics() {
+			for _, sm := range rm.GetScopeMetrics() {
+				s.metrics = append(s.metrics, sm.GetMetrics()...)
+			}
 		}
 	}
+	return a, response
 }

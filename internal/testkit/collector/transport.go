@@ -28,6 +28,21 @@ type traceService struct {
 }
 
 func (t traceService) Export(ctx context.Context, export *coltracepb.ExportTraceServiceRequest) (*coltracepb.ExportTraceServiceResponse, error) {
+	a, response := t.collector.receive(ctx, grpcRequest(ctx), export)
+	return response, a.grpcError(ctx)
+}
+
+type metricService struct {
+	colmetricpb.UnimplementedMetricsServiceServer
+	collector *Collector
+}
+
+func (m metricService) Export(ctx context.Context, export *colmetricpb.ExportMetricsServiceRequest) (*colmetricpb.ExportMetricsServiceResponse, error) {
+	a, response := m.collector.receiveMetrics(ctx, grpcRequest(ctx), export)
+	return response, a.grpcError(ctx)
+}
+
+func grpcRequest(ctx context.Context) Request {
 	from, _ := peer.FromContext(ctx)
 	r := Request{Header: http.Header{}, Peer: from.Addr.String()}
 	md, _ := metadata.FromIncomingContext(ctx)
@@ -37,55 +52,48 @@ func (t traceService) Export(ctx context.Context, export *coltracepb.ExportTrace
 	if stream, ok := grpc.ServerTransportStreamFromContext(ctx).(interface{ RecvCompress() string }); ok {
 		r.Header.Set("Content-Encoding", stream.RecvCompress())
 	}
-	a, response := t.collector.receive(ctx, r, export)
+	return r
+}
+
+func (a Answer) grpcError(ctx context.Context) error {
 	if a.Hang {
-		return nil, status.FromContextError(ctx.Err()).Err()
-	}
-	if a.Status == 0 {
-		return response, nil
+		return status.FromContextError(ctx.Err()).Err()
 	}
 	st := status.New(codes.Code(a.Status), a.Message)
 	if a.Wait > 0 {
 		st, _ = st.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(a.Wait)})
 	}
-	return nil, st.Err()
-}
-
-type metricService struct {
-	colmetricpb.UnimplementedMetricsServiceServer
-	collector *Collector
-}
-
-func (m metricService) Export(_ context.Context, export *colmetricpb.ExportMetricsServiceRequest) (*colmetricpb.ExportMetricsServiceResponse, error) {
-	m.collector.receiveMetrics(export)
-	return new(colmetricpb.ExportMetricsServiceResponse), nil
+	return st.Err()
 }
 
 func (s *Collector) httpServer() *http.Server {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /v1/metrics", func(w http.ResponseWriter, r *http.Request) {
 		if export := new(colmetricpb.ExportMetricsServiceRequest); decode(w, r, export) {
-			s.receiveMetrics(export)
+			a, response := s.receiveMetrics(r.Context(), Request{Header: r.Header, Peer: r.RemoteAddr}, export)
+			a.write(w, response)
 		}
 	})
 	mux.HandleFunc("POST /v1/traces", func(w http.ResponseWriter, r *http.Request) {
-		export := new(coltracepb.ExportTraceServiceRequest)
-		if !decode(w, r, export) {
-			return
+		if export := new(coltracepb.ExportTraceServiceRequest); decode(w, r, export) {
+			a, response := s.receive(r.Context(), Request{Header: r.Header, Peer: r.RemoteAddr}, export)
+			a.write(w, response)
 		}
-		a, response := s.receive(r.Context(), Request{Header: r.Header, Peer: r.RemoteAddr}, export)
-		if a.Wait > 0 {
-			w.Header().Set("Retry-After", strconv.Itoa(int(a.Wait.Seconds())))
-		}
-		if a.Status != 0 {
-			http.Error(w, a.Message, a.Status)
-			return
-		}
-		w.Header().Set("Content-Type", "application/x-protobuf")
-		body, _ := proto.Marshal(response)
-		_, _ = w.Write(body)
 	})
 	return &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
+}
+
+func (a Answer) write(w http.ResponseWriter, response proto.Message) {
+	if a.Wait > 0 {
+		w.Header().Set("Retry-After", strconv.Itoa(int(a.Wait.Seconds())))
+	}
+	w.Header().Set("Content-Type", "application/x-protobuf")
+	if a.Status != 0 {
+		w.WriteHeader(a.Status)
+		response = status.New(codes.Unknown, a.Message).Proto()
+	}
+	body, _ := proto.Marshal(response)
+	_, _ = w.Write(body)
 }
 
 func decode(w http.ResponseWriter, r *http.Request, into proto.Message) bool {
