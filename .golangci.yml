@@ -20,14 +20,24 @@ linters:
     depguard:
       rules:
         api-only:
-          files: ["**/hooks/*.go", "**/propagation/*.go", "!$test"]
+          files:
+            - "**/hooks/*.go"
+            - "**/propagation/*.go"
+            - "**/internal/{operation,message,clientcompat,dedupe,report}/*.go"
+            - "!$test"
           deny:
             - {pkg: go.opentelemetry.io/otel/sdk, desc: the hooks use only the API}
             - {pkg: go.opentelemetry.io/otel/exporters, desc: the hooks use only the API}
-        standard-library-only:
+            - {pkg: github.com/rocketmqotel/rocketmq-otel/otelmq, desc: imports run from otelmq to the hooks}
+            - {pkg: github.com/rocketmqotel/rocketmq-otel/internal/otlp, desc: it links the SDK}
+        no-testkit:
+          files: ["!$test", "!**/internal/testkit/**", "!**/example/**", "!**/e2e/**"]
+          deny:
+            - {pkg: github.com/rocketmqotel/rocketmq-otel/internal/testkit, desc: only tests and the example use it}
+        dispatcher:
           files: ["**/internal/bounded/*.go", "!$test"]
           list-mode: strict
-          allow: [$gostd]
+          allow: [$gostd, github.com/klauspost/compress]
     errcheck:
       # A deferred shutdown has nobody to return to, and reports its own losses.
       exclude-functions:
