@@ -64,12 +64,13 @@ func (s *send) startBatch(ctx context.Context, topic string, parts []message.Par
 	traced, metered := 0, c.metrics.measuresSends(ctx)
 	for i := range parts {
 		size += parts[i].Size()
-		if len(msgs) == 0 {
+		switch {
+		case len(msgs) == 0:
 			s.creates[i].init(c, operation.Create, topic, metered)
-		} else if c.traces(msgs[i]) {
+		case c.traces(msgs[i]):
 			s.creates[i].init(c, operation.Create, c.WithoutNamespace(msgs[i].Topic), metered)
 			s.creates[i].source = msgs[i]
-		} else {
+		default:
 			continue
 		}
 		traced++

@@ -3,6 +3,7 @@ package otelmq
 import (
 	"context"
 
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/sdk/instrumentation"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
@@ -11,15 +12,19 @@ import (
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
 
+// On a direct pipeline the SDK gives the hooks' spans their ids, samples them and
+// holds what the user adds. They are exported as operations, not when they end,
+// so they have a tracer of their own by which the processor knows them.
+
 var hooksScope = instrumentation.Scope{Name: hooks.ScopeName, Version: hooks.Version, SchemaURL: operation.SchemaURL}
 
-// A directTracer starts the hooks' spans where only our encoder will read them. The
-// SDK gives them their ids and samples them, on a provider that has no processor:
-// they are exported as operations, not when they end.
-type directTracer struct {
-	tracer   trace.Tracer
-	provider trace.TracerProvider // the application's
-	label    string
+func newDirectTracer(provider trace.TracerProvider) trace.Tracer {
+	return provider.Tracer(hooksScope.Name, trace.WithInstrumentationVersion(hooksScope.Version),
+		trace.WithSchemaURL(hooksScope.SchemaURL), trace.WithInstrumentationAttributes(attribute.Bool("otelmq.direct", true)))
+}
+
+func isDirect(scope instrumentation.Scope) bool {
+	return scope.Name == hooksScope.Name && scope.Attributes.Len() > 0
 }
 
 var spanKinds = func() (options [trace.SpanKindConsumer + 1][]trace.SpanStartOption) {
@@ -29,75 +34,37 @@ var spanKinds = func() (options [trace.SpanKindConsumer + 1][]trace.SpanStartOpt
 	return options
 }()
 
-func (t *directTracer) start(parent context.Context, op *operation.Operation) trace.Span {
-	s := &unrecordedSpan{provider: t.provider, sampling: samplingContext{Context: parent, op: op}}
-	_, s.Span = t.tracer.Start(&s.sampling, op.Name, spanKinds[op.SpanKind]...)
-	s.sampling.op = nil
-	if recorded, ok := s.Span.(sdktrace.ReadWriteSpan); ok {
-		return &recordedSpan{recorded, t.provider}
+func (p *pipeline) StartSpan(parent context.Context, op *operation.Operation) trace.Span {
+	s := &unrecordedSpan{start: directStart{Context: parent, op: op}}
+	_, s.Span = p.directTracer.Start(&s.start, op.Name, spanKinds[op.SpanKind]...)
+	if s.start.op = nil; s.start.sampled {
+		return s
 	}
-	return s
+	return s.Span
 }
 
-// A samplingContext passes an operation to the directSampler, and its decision back.
-type samplingContext struct {
+// A directStart is the context that passes an operation to the sampler, and its decision back.
+type directStart struct {
 	context.Context
 	op      *operation.Operation
-	sampled bool
+	sampled bool // although the SDK was told not to record
 }
 
-// A directSampler shows the user's sampler what the SDK is not given, and spares
-// the SDK from recording a span to which nobody can add anything.
-type directSampler struct {
-	sdktrace.Sampler
-	custom  bool // no sampler that a variable can name reads attributes or links
-	noSpans bool
-}
-
-func (s directSampler) ShouldSample(p sdktrace.SamplingParameters) sdktrace.SamplingResult {
-	c, ok := p.ParentContext.(*samplingContext)
-	if !ok {
-		return s.Sampler.ShouldSample(p)
-	}
-	if p.ParentContext = c.Context; s.custom {
-		if p.Attributes = c.op.Labels; len(c.op.Links) > 0 {
-			p.Links = c.op.SpanLinks()
-		}
-	}
-	result := s.Sampler.ShouldSample(p)
-	if s.noSpans || !c.op.Exposed && len(result.Attributes) == 0 {
-		c.sampled, result.Decision = result.Decision == sdktrace.RecordAndSample, sdktrace.Drop
-	}
-	return result
-}
-
-// Both kinds of span lead to the application's provider, which instrumentation
-// such as otelhttp takes from the span in its context.
-
+// An unrecordedSpan is sampled, but nobody can add to it, so the SDK need not record it.
 type unrecordedSpan struct {
 	trace.Span
-	provider trace.TracerProvider
-	sampling samplingContext
+	start directStart
 }
-
-func (s *unrecordedSpan) TracerProvider() trace.TracerProvider { return s.provider }
 
 func (s *unrecordedSpan) SpanContext() trace.SpanContext {
 	sc := s.Span.SpanContext()
-	return sc.WithTraceFlags(sc.TraceFlags().WithSampled(s.sampling.sampled))
+	return sc.WithTraceFlags(sc.TraceFlags().WithSampled(true))
 }
-
-type recordedSpan struct {
-	sdktrace.ReadWriteSpan
-	provider trace.TracerProvider
-}
-
-func (s *recordedSpan) TracerProvider() trace.TracerProvider { return s.provider }
 
 // userPart returns op's span if the user's code has added anything to it, or nil.
 func userPart(op *operation.Operation) sdktrace.ReadOnlySpan {
-	s, ok := op.Span.(*recordedSpan)
-	if !ok || len(s.Attributes())+len(s.Events())+len(s.Links())+s.DroppedEvents()+s.DroppedAttributes() == 0 &&
+	s, ok := op.Span.(sdktrace.ReadOnlySpan)
+	if !ok || len(s.Attributes())+len(s.Events())+len(s.Links())+s.DroppedEvents() == 0 &&
 		s.Status() == (sdktrace.Status{}) && s.Name() == op.Name {
 		return nil
 	}

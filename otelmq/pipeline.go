@@ -29,10 +29,6 @@ func (p *SpanProcessor) register(provider trace.TracerProvider) {
 
 func (p *pipeline) Features() operation.Features { return p.features }
 
-func (p *pipeline) StartSpan(parent context.Context, op *operation.Operation) trace.Span {
-	return p.direct.start(parent, op)
-}
-
 func (p *pipeline) BeforeShutdown(drain func(context.Context) error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -57,7 +53,7 @@ func (p *pipeline) enqueue(e *otlp.Encoder, op *operation.Operation, user sdktra
 	priority := priorityOf(op.Outcome.DeadLetter, op.Outcome.Failure.Type != "" || op.Outcome.Kept != "" || op.Kind == operation.Stuck)
 	if op.Export {
 		e.Encode(op, user)
-		p.spans.Put(p.direct.label, e.Buffer, priority)
+		p.spans.Put(p.directLabel, e.Buffer, priority)
 	}
 	if op.Records != 0 {
 		e.Buffer = p.recorder.Record(e.Buffer, op, priority)

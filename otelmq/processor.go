@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/exporters/stdout/stdouttrace"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
 	"github.com/rocketmqotel/rocketmq-otel/internal/env"
@@ -34,9 +35,10 @@ type SpanProcessor struct {
 	unobserve func()
 	running   atomic.Int64 // spans that have started and not ended
 
-	features operation.Features
-	direct   directTracer
-	stage    stage
+	features     operation.Features
+	directTracer trace.Tracer
+	directLabel  string
+	stage        stage
 
 	mu     sync.Mutex
 	drains []func(context.Context) error
@@ -139,6 +141,9 @@ func (p *SpanProcessor) open(name string, d bounded.Destination) (*bounded.Handl
 // OnStart implements [sdktrace.SpanProcessor]. A span is how a processor learns
 // of its provider, so native trace records begin with the first that is sampled.
 func (p *SpanProcessor) OnStart(parent context.Context, span sdktrace.ReadWriteSpan) {
+	if _, direct := parent.(*directStart); direct {
+		return
+	}
 	p.running.Add(1)
 	if operation.PipelineOf(span.TracerProvider()) == nil {
 		p.register(span.TracerProvider())
@@ -151,6 +156,10 @@ func (p *SpanProcessor) OnStart(parent context.Context, span sdktrace.ReadWriteS
 // OnEnd implements [sdktrace.SpanProcessor]. It encodes the span and queues the
 // bytes, or drops them; it never waits.
 func (p *SpanProcessor) OnEnd(span sdktrace.ReadOnlySpan) {
+	scope := span.InstrumentationScope()
+	if isDirect(scope) {
+		return
+	}
 	defer p.running.Add(-1)
 	for _, other := range p.others {
 		other.OnEnd(span)
@@ -158,7 +167,7 @@ func (p *SpanProcessor) OnEnd(span sdktrace.ReadOnlySpan) {
 	if p.spans != nil && span.SpanContext().IsSampled() {
 		withEncoder(func(e *otlp.Encoder) {
 			e.Buffer = otlp.AppendSpan(e.Buffer[:0], span)
-			p.spans.Put(p.origins.Label(span.Resource(), span.InstrumentationScope()), e.Buffer, priorityOfSpan(span))
+			p.spans.Put(p.origins.Label(span.Resource(), scope), e.Buffer, priorityOfSpan(span))
 		})
 	}
 }

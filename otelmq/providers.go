@@ -31,9 +31,9 @@ func newResource(ctx context.Context, c *config) *resource.Resource {
 type sealedProvider struct{ trace.TracerProvider }
 
 func newTracerProvider(c *config, res *resource.Resource, p *SpanProcessor) trace.TracerProvider {
-	sampler := c.sampler
-	if sampler == nil {
-		sampler = samplerFromEnv()
+	chosen := c.sampler
+	if chosen == nil {
+		chosen = samplerFromEnv()
 	}
 	limits := sdktrace.NewSpanLimits()
 	if env.Get("OTEL_SPAN_LINK_COUNT_LIMIT") == "" {
@@ -42,22 +42,12 @@ func newTracerProvider(c *config, res *resource.Resource, p *SpanProcessor) trac
 	// Only the SDK applies a limit that the user has lowered.
 	p.features.Direct = len(p.others) == 0 && limits.LinkCountLimit == otlp.MaxLinks && limits.AttributeValueLengthLimit < 0 &&
 		(limits.AttributeCountLimit < 0 || limits.AttributeCountLimit >= sdktrace.DefaultAttributeCountLimit)
-	p.features.NoSpans = p.spans == nil && len(p.others) == 0 || reflect.TypeOf(sampler) == reflect.TypeOf(sdktrace.NeverSample())
+	p.features.NoSpans = p.spans == nil && len(p.others) == 0 || reflect.TypeOf(chosen) == reflect.TypeOf(sdktrace.NeverSample())
 
-	newProvider := func(sampler sdktrace.Sampler) *sdktrace.TracerProvider {
-		return sdktrace.NewTracerProvider(sdktrace.WithResource(res), sdktrace.WithSampler(sampler), sdktrace.WithRawSpanLimits(limits))
-	}
-	provider := newProvider(evidenceSampler{sampler})
-	provider.RegisterSpanProcessor(p)
+	provider := sdktrace.NewTracerProvider(sdktrace.WithResource(res), sdktrace.WithRawSpanLimits(limits),
+		sdktrace.WithSampler(sampler{chosen, c.sampler != nil, p.features.NoSpans}), sdktrace.WithSpanProcessor(p))
+	p.directTracer, p.directLabel = newDirectTracer(provider), p.origins.Label(res, hooksScope)
 	sealed := &sealedProvider{provider}
-	if p.features.Direct {
-		p.direct = directTracer{
-			tracer: newProvider(directSampler{evidenceSampler{sampler}, c.sampler != nil, p.features.NoSpans}).Tracer(hooksScope.Name,
-				trace.WithInstrumentationVersion(hooksScope.Version), trace.WithSchemaURL(hooksScope.SchemaURL)),
-			provider: provider,
-			label:    p.origins.Label(res, hooksScope),
-		}
-	}
 	p.register(sealed)
 	p.register(provider) // for hooks that reach it by way of the global provider
 	return sealed

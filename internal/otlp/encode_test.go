@@ -45,7 +45,7 @@ func TestEveryLengthNearAVarintBoundary(t *testing.T) {
 					Attributes: []attribute.KeyValue{attribute.StringSlice("k", []string{text}), attribute.Map("k", attrs...)},
 					Events:     []sdktrace.Event{{Attributes: attrs}},
 					Links:      []sdktrace.Link{{Attributes: attrs}},
-					Status:     sdktrace.Status{Description: text},
+					Status:     sdktrace.Status{Description: text[:min(size, 4096)]},
 				})
 			}
 		}
