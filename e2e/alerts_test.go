@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
+	"github.com/rocketmqotel/rocketmq-otel/hooks"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
@@ -54,7 +55,7 @@ func requireEveryAlertFires(t *testing.T, prom jsonAPI) (topic, stuckGroup strin
 	t.Setenv("OTEL_EXPORTER_OTLP_METRICS_PROTOCOL", "http/protobuf")
 	t.Setenv("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", string(prom)+otlpMetricsPath)
 	tel, err := otelmq.Start(t.Context(), otelmq.WithServiceName("trouble"), otelmq.WithEndpoint(otlp.GRPCURL()),
-		otelmq.WithSampler(sdktrace.TraceIDRatioBased(0.5)))
+		otelmq.WithSampler(sdktrace.TraceIDRatioBased(0.5)), otelmq.WithHooks(hooks.WithKeepFailures(0.1)))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = tel.Shutdown(context.Background()) }) // it reports the rejected spans
 
