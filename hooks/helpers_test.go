@@ -2,6 +2,7 @@ package hooks_test
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -9,8 +10,11 @@ import (
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
+	"github.com/apache/rocketmq-client-go/v2/producer"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/baggage"
+	otelpropagation "go.opentelemetry.io/otel/propagation"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/broker"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
@@ -83,18 +87,33 @@ var sendModes = map[string]func(context.Context, *harness.Harness, rocketmq.Prod
 	},
 }
 
-// eachSendMode runs test for every send mode, way of tracing and pipeline.
-func eachSendMode(t *testing.T, test func(h *harness.Harness, send func(context.Context, ...*primitive.Message))) {
+// A sendFunc sends with a producer in one of the modes.
+type sendFunc func(context.Context, rocketmq.Producer, ...*primitive.Message)
+
+// eachMode runs test for every send mode, way of tracing and pipeline.
+func eachMode(t *testing.T, test func(h *harness.Harness, mode string, send sendFunc)) {
 	t.Parallel()
-	for name, send := range sendModes {
-		t.Run(name, func(t *testing.T) {
+	for mode, send := range sendModes {
+		t.Run(mode, func(t *testing.T) {
 			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
 				h := s.New(t)
-				p := h.Producer()
-				test(h, func(ctx context.Context, msgs ...*primitive.Message) { send(ctx, h, p, msgs...) })
+				test(h, mode, func(ctx context.Context, p rocketmq.Producer, msgs ...*primitive.Message) { send(ctx, h, p, msgs...) })
 			})
 		})
 	}
+}
+
+// eachSendMode is eachMode with a plain producer.
+func eachSendMode(t *testing.T, test func(h *harness.Harness, send func(context.Context, ...*primitive.Message))) {
+	eachMode(t, func(h *harness.Harness, _ string, send sendFunc) {
+		p := h.Producer()
+		test(h, func(ctx context.Context, msgs ...*primitive.Message) { send(ctx, p, msgs...) })
+	})
+}
+
+// leavesContext reports whether a send's context stays on the caller's message.
+func leavesContext(h *harness.Harness, mode string) bool {
+	return h.Way == harness.Option && mode == "async"
 }
 
 // startReplier starts a consumer that replies to each request.
@@ -130,4 +149,73 @@ func byID(spans []harness.Span) map[string]harness.Span {
 		index[s.Attr("messaging.message.id")] = s
 	}
 	return index
+}
+
+// stored returns the first n messages of h's topic, in their queue's order.
+func stored(h *harness.Harness, n int) []*primitive.MessageExt {
+	h.Helper()
+	deliveries := untraced(h).With(func(o *harness.Harness) { o.Group = cluster.Name("reader") }).Consume()
+	msgs := make([]*primitive.MessageExt, n)
+	for i := range msgs {
+		msgs[i] = harness.Next(h, deliveries).MessageExt
+	}
+	slices.SortFunc(msgs, func(a, b *primitive.MessageExt) int { return int(a.QueueOffset - b.QueueOffset) })
+	return msgs
+}
+
+// under returns a context with the span id, as a caller's would be.
+func under(ctx context.Context, id string) context.Context {
+	return otelpropagation.TraceContext{}.Extract(ctx, otelpropagation.MapCarrier{"traceparent": traceparent(id)})
+}
+
+// traceOf returns the trace id in an id that harness.IDOf spelled.
+func traceOf(id string) string {
+	traceID, _, _ := strings.Cut(id, "-")
+	return traceID
+}
+
+// members returns a baggage property's members, sorted.
+func members(value string) []string {
+	return slices.Sorted(strings.FieldsFuncSeq(value, func(r rune) bool { return r == ',' }))
+}
+
+// before returns an interceptor that calls do, and then goes on.
+func before(do func(*primitive.Message)) primitive.Interceptor {
+	return func(ctx context.Context, req, reply any, next primitive.Invoker) error {
+		do(req.(*primitive.Message))
+		return next(ctx, req, reply)
+	}
+}
+
+// onAnotherGoroutine is an interceptor such as one that enforces a time-out.
+func onAnotherGoroutine(ctx context.Context, req, reply any, next primitive.Invoker) error {
+	done := make(chan error)
+	go func() { done <- next(ctx, req, reply) }()
+	return <-done
+}
+
+// A selectorFunc is a queue selector that is called, and then picks the first queue.
+type selectorFunc func(*primitive.Message)
+
+func (f selectorFunc) Select(msg *primitive.Message, queues []*primitive.MessageQueue, _ string) *primitive.MessageQueue {
+	f(msg)
+	return queues[0]
+}
+
+// A samplerFunc is a sampler that is called, and then samples.
+type samplerFunc func(sdktrace.SamplingParameters)
+
+func (samplerFunc) Description() string { return "a function" }
+
+func (f samplerFunc) ShouldSample(p sdktrace.SamplingParameters) sdktrace.SamplingResult {
+	f(p)
+	return sdktrace.AlwaysSample().ShouldSample(p)
+}
+
+// producerBehind starts a producer whose interceptors come before ours.
+func producerBehind(h *harness.Harness, interceptors ...primitive.Interceptor) rocketmq.Producer {
+	if h.Way == harness.Option {
+		return untraced(h).Producer(producer.WithInterceptor(interceptors...), h.Hooks().ProducerOption())
+	}
+	return h.Producer(producer.WithInterceptor(interceptors...))
 }

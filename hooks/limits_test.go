@@ -108,3 +108,18 @@ func TestNoValueCanAlterAnotherProperty(t *testing.T) {
 		reports.Wait(`"extra" was left out`)
 	})
 }
+
+// Not parallel, because other tests report omissions too.
+func TestShutdownReportsTheLatestOmissions(t *testing.T) {
+	for _, way := range []harness.Way{harness.Option, harness.Constructor} {
+		reports, h := harness.Listen(t), harness.New(t, way)
+		p, full := h.Producer(), h.Message("k", strings.Repeat("v", 32_000))
+		h.Send(t.Context(), p, full)
+		reports.Wait("1 messages", "left out")
+		for range 7 {
+			h.Send(t.Context(), p, full)
+		}
+		require.NoError(t, h.Shutdown(t.Context()))
+		assert.Len(t, reports.With("7 messages", "left out"), 1)
+	}
+}

@@ -49,8 +49,8 @@ func (h meteredHarness) collect() map[string]metricdata.Metrics {
 	return metrics
 }
 
-// counts returns each series of the hooks, by its last name and its attributes'
-// values, with its sum or its number of measurements.
+// counts returns each series of the hooks that is not zero, by its last name and its
+// attributes' values, with its sum or its number of measurements.
 func (h meteredHarness) counts() map[string]int {
 	counts := map[string]int{}
 	shorten := strings.NewReplacer(h.Topic, "T", h.Group, "G", " rocketmq", "")
@@ -60,7 +60,9 @@ func (h meteredHarness) counts() map[string]int {
 				name += " " + kv.Value.AsString()
 			}
 		}
-		counts[shorten.Replace(name)] = n
+		if n != 0 {
+			counts[shorten.Replace(name)] = n
+		}
 	}
 	for name, m := range h.collect() {
 		name, ours := strings.CutPrefix(name, "messaging.")

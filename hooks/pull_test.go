@@ -101,3 +101,19 @@ func TestAFailedPull(t *testing.T) {
 		assert.Equal(t, []string{"_OTHER", err.Error()}, []string{span.Failure(), span.GetStatus().GetMessage()})
 	}, harness.Constructor)
 }
+
+func TestAFailedAckAfterShutdownIsNoDeadLetter(t *testing.T) {
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := withMetrics(t, s)
+		h.Send(t.Context(), h.Producer(), h.Message())
+		c := h.Pull()
+		request := poll(t.Context(), t, c)
+		require.NoError(t, c.Shutdown())
+		c.ACK(t.Context(), request, consumer.ConsumeRetryLater)
+		for _, span := range h.Exported() {
+			span.Has(t, "r.dead_letter", "")
+		}
+		assert.Zero(t, h.counts()["dead_letters G T ack"])
+		assert.Zero(t, harness.Next(t, untraced(h.Harness).Consume()).ReconsumeTimes, "the group gets it again")
+	})
+}

@@ -3,11 +3,13 @@ package hooks_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/stretchr/testify/assert"
@@ -212,4 +214,55 @@ func TestDuplicates(t *testing.T) {
 			assert.Equal(t, "ok duplicate", outcome)
 		}
 	}, harness.Option)
+}
+
+// failLate starts a consumer whose handler gets its last attempt, and fails it once release is called.
+func failLate(h *harness.Harness, opts ...consumer.Option) (c rocketmq.PushConsumer, release func()) {
+	entered, released := make(chan struct{}, 1), make(chan struct{})
+	c = h.Push(func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+		entered <- struct{}{}
+		<-released
+		return consumer.ConsumeRetryLater, nil
+	}, append(opts, consumer.WithMaxReconsumeTimes(0))...)
+	harness.Next(h, entered)
+	return c, func() { close(released) }
+}
+
+func TestAFailureAfterShutdownIsNoDeadLetter(t *testing.T) {
+	t.Parallel()
+	for operation, n := range map[string]int{"process": 1, "deliver": 2} {
+		t.Run(operation, func(t *testing.T) {
+			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+				h := withMetrics(t, s)
+				h.Send(t.Context(), h.Producer(), []*primitive.Message{h.Message(), h.Message()}[:n]...)
+				c, release := failLate(h.Harness, consumer.WithConsumeMessageBatchMaxSize(n))
+				require.NoError(t, c.Shutdown())
+				release()
+				assert.Equal(t, slices.Repeat([]string{"RECONSUME_LATER"}, n), outcomes(h.Spans(operation, n)))
+				assert.Zero(t, h.counts()["dead_letters G T process"])
+				assert.Zero(t, harness.Next(t, untraced(h.Harness).Consume()).ReconsumeTimes, "the group gets it again")
+			})
+		})
+	}
+}
+
+func TestAFailureAfterARebalanceIsNoDeadLetter(t *testing.T) {
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		h.Send(t.Context(), h.Producer(), h.Message())
+		var groupSize atomic.Int64
+		_, release := failLate(h, consumer.WithStrategy(func(_, _ string, queues []*primitive.MessageQueue, all []string) []*primitive.MessageQueue {
+			if groupSize.Store(int64(len(all))); len(all) > 1 {
+				return nil
+			}
+			return queues
+		}))
+		// The rebalance for the third member shows that the one for the second is over.
+		for size := int64(2); size <= 3; size++ {
+			untraced(h).Consume()
+			harness.Until(t, "a rebalance", func() bool { return groupSize.Load() == size })
+		}
+		release()
+		assert.Equal(t, []string{"RECONSUME_LATER"}, outcomes(h.Spans("process", 1)))
+	})
 }

@@ -109,3 +109,46 @@ func TestRequestAsyncWithTheOptionSendsOnce(t *testing.T) {
 		assert.Empty(t, h.Span("send").Parent())
 	}, harness.Option)
 }
+
+func TestARefusedRequestClaimsNoSend(t *testing.T) {
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := withSendFault(t, s, broker.Fault{Code: 13})
+		_, err := h.Producer().Request(t.Context(), 500*time.Millisecond, h.Message())
+		require.ErrorContains(t, err, "OK", "the caller gets the client's own error")
+		span := h.Span("request")
+		span.Has(t, "error.type", "timeout", "r.send_result", "")
+		assert.Regexp(t, "no reply.*unknown", span.GetStatus().GetMessage())
+		assert.NotContains(t, span.GetStatus().GetMessage(), "OK")
+	}, harness.Constructor)
+}
+
+func TestRequestsAreRecognisedBehindOtherInterceptors(t *testing.T) {
+	t.Parallel()
+	for name, interceptors := range map[string][]primitive.Interceptor{
+		"seventy":           slices.Repeat([]primitive.Interceptor{before(func(*primitive.Message) {})}, 70),
+		"another goroutine": {onAnotherGoroutine},
+		"another context": {func(_ context.Context, req, reply any, next primitive.Invoker) error {
+			return next(context.Background(), req, reply)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+				h := s.On(cluster.Embedded(t)).New(t)
+				p, refused, sent := producerBehind(h, interceptors...), h.Message(), h.Message()
+				_, err := p.Request(t.Context(), time.Second, refused)
+				require.ErrorContains(t, err, "NewProducer")
+				assert.Equal(t, "needs_constructor", h.Span("request").Failure())
+
+				requestAsync(t.Context(), t, p, harness.Patience, sent)
+				assert.Equal(t, h.Spans("request", 2)[1].ID(), carried(&stored(h, 1)[0].Message))
+
+				// These have all a request's properties, and are ordinary sends.
+				for _, msg := range []*primitive.Message{refused, sent} {
+					require.NoError(t, harness.Next(t, sendAsync(t.Context(), t, p, msg)).err)
+				}
+				h.Spans("send", 2)
+				assert.Equal(t, 3, h.Cluster.Fake.Requests(broker.Send, h.Topic))
+			}, harness.Option)
+		})
+	}
+}

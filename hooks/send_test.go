@@ -48,7 +48,7 @@ func TestSendAndProcess(t *testing.T) {
 				"m.system": "rocketmq", "m.operation.name": operation, "m.operation.type": operation,
 				"m.destination.name": h.Topic, "m.destination.partition.id": "0", "m.message.id": result.MsgID,
 				"m.message.body.size": "4", "m.client.id": ip + "@" + instance, "server.address": host, "server.port": port,
-				"r.queue_offset": "0", "r.message.tag": "paid", "r.message.key": "order-1", more[0]: more[1], more[2]: more[3],
+				"r.queue_offset": "0", "r.message.tag": "paid", "r.message.key": "order-1", "r.message.keys": "[order-1]", more[0]: more[1], more[2]: more[3],
 			}
 		}
 		assert.Equal(t, want("send", sender, "r.producer_group", h.ProducerGroup(), "r.send_result", "SEND_OK"), send.Attrs())
@@ -192,7 +192,7 @@ func TestKindsOfMessage(t *testing.T) {
 	for name, test := range map[string]struct{ properties, want []string }{
 		"plain":   {nil, []string{"r.message.type", "", "r.message.tag", "", "r.message.key", "", "r.message.keys", ""}},
 		"keys":    {[]string{"KEYS", " a  b "}, []string{"r.message.key", "a", "r.message.keys", "[a b]"}},
-		"one key": {[]string{"KEYS", "a "}, []string{"r.message.key", "a", "r.message.keys", ""}},
+		"one key": {[]string{"KEYS", "a "}, []string{"r.message.key", "a", "r.message.keys", "[a]"}},
 		"ordered": {[]string{"SHARDING_KEY", "user-7"}, []string{"r.message.type", "fifo", "r.message.group", "user-7"}},
 		"level":   {[]string{"DELAY", "2"}, []string{"r.message.type", "delay", "r.message.delay_time_level", "2"}},
 		"timer":   {[]string{"TIMER_DELAY_SEC", "1"}, []string{"r.message.type", "delay"}},

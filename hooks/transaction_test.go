@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
+	"github.com/apache/rocketmq-client-go/v2/producer"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
@@ -106,5 +107,47 @@ func TestARefusedHalfMessage(t *testing.T) {
 		assert.Equal(t, "broker_13", h.Span("send").Failure())
 		assert.Len(t, h.Exported(), 1)
 		assert.Empty(t, carried(msg))
+	})
+}
+
+func TestTheClientRollsBackAHalfMessage(t *testing.T) {
+	t.Parallel()
+	for status, code := range map[string]int{"FLUSH_DISK_TIMEOUT": 10, "SLAVE_NOT_AVAILABLE": 11, "FLUSH_SLAVE_TIMEOUT": 12} {
+		t.Run(status, func(t *testing.T) {
+			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+				h := withSendFault(t, s, broker.Fault{Code: code})
+				result, err := h.TransactionProducer(harness.Deciding(commit, commit)).SendMessageInTransaction(t.Context(), h.Message())
+				require.NoError(t, err)
+				require.Equal(t, rollback, result.State)
+				h.Span("send").Has(t, "r.transaction_state", "ROLLBACK_MESSAGE", "error.type", status)
+				h.Spans("execute_transaction", 0)
+
+				h.Send(t.Context(), h.Producer(), h.Message())
+				h.Spans("send", 2)[1].Has(t, "r.transaction_state", "", "error.type", status)
+			})
+		})
+	}
+}
+
+func TestAHalfMessageIsRecognisedOnAnotherGoroutine(t *testing.T) {
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := withSendFault(t, s, broker.Fault{Code: 12, Times: 1})
+		listener, inListener := harness.Deciding(commit, commit), ""
+		listener.Execute = func(m *primitive.Message) primitive.LocalTransactionState {
+			inListener = carried(m)
+			return commit
+		}
+		p := h.With(func(o *harness.Harness) {
+			if o.Way == harness.Option {
+				o.Way = harness.Untraced
+			}
+		}).TransactionProducer(listener, producer.WithInterceptor(onAnotherGoroutine), h.Hooks().ProducerOption())
+		for range 2 {
+			_, err := p.SendMessageInTransaction(t.Context(), h.Message())
+			require.NoError(t, err)
+		}
+		sends := h.Spans("send", 2)
+		sends[0].Has(t, "r.transaction_state", "ROLLBACK_MESSAGE")
+		assert.Equal(t, sends[1].ID(), inListener)
 	})
 }

@@ -40,11 +40,11 @@ func (tr *transcript) note(what ...any) {
 // noteMessage leaves out the two properties that tracing may add on the wire.
 func (tr *transcript) noteMessage(where string, msg *primitive.Message) {
 	properties := msg.GetProperties()
-	if where != "caller" {
+	if !strings.HasPrefix(where, "caller") {
 		delete(properties, "traceparent")
 		delete(properties, "UNIQ_KEY")
-	} else if tr.Way == harness.Option && properties["TRAN_MSG"]+properties["TTL"] != "" {
-		delete(properties, "traceparent") // the client needs it after the option returns
+	} else if tr.Way == harness.Option && (where == "caller, async" || properties["TRAN_MSG"]+properties["TTL"] != "") {
+		delete(properties, "traceparent") // the option leaves it on these
 	}
 	tr.note(where, msg.Topic, len(msg.Body), msg.Flag, msg.Compress, properties["k"], slices.Sorted(maps.Keys(properties)))
 }
@@ -81,7 +81,7 @@ func (tr *transcript) messages(n int) (msgs []*primitive.Message) {
 // sendAll sends msgs in each mode, one after the other.
 func (tr *transcript) sendAll(build func() []*primitive.Message, opts ...producer.Option) {
 	p := tr.Producer(opts...)
-	for _, send := range []func([]*primitive.Message){
+	for i, send := range []func([]*primitive.Message){
 		func(msgs []*primitive.Message) { tr.noteResult(p.SendSync(tr.Context(), msgs...)) },
 		func(msgs []*primitive.Message) {
 			call := harness.Next(tr, sendAsync(tr.Context(), tr, p, msgs...))
@@ -93,7 +93,7 @@ func (tr *transcript) sendAll(build func() []*primitive.Message, opts ...produce
 		msgs := build()
 		send(msgs)
 		for _, msg := range msgs {
-			tr.noteMessage("caller", msg)
+			tr.noteMessage("caller, "+[]string{"sync", "async", "one-way"}[i], msg)
 		}
 	}
 }
@@ -115,6 +115,11 @@ var programs = map[string]func(*transcript){
 			return []*primitive.Message{primitive.NewMessage(tr.Topic, make([]byte, 5000))}
 		}, producer.WithNamespace("ns"))
 		tr.consume(3, accept, consumer.WithNamespace("ns"))
+	},
+	"a batch, in a namespace": func(tr *transcript) {
+		tr.Cluster.CreateTopic(tr, "ns%"+tr.Topic, 1)
+		tr.sendAll(func() []*primitive.Message { return tr.messages(2) }, producer.WithNamespace("ns"))
+		tr.consume(6, accept, consumer.WithNamespace("ns"))
 	},
 	"refused": func(tr *transcript) {
 		tr.sendAll(func() []*primitive.Message { return []*primitive.Message{tr.Message("k", strings.Repeat("v", 33_000))} })

@@ -3,6 +3,7 @@ package otelmq_test
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net"
 	"strconv"
 	"strings"
@@ -71,9 +72,9 @@ func TestTraceTopicFindsItsCluster(t *testing.T) {
 			cluster := cluster.New(t)
 			config := ownTraceTopic(t, cluster)
 			configure(&config)
-			r := harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(config))
-			id := r.Send(t.Context(), r.Producer(), r.Message()).MsgID
-			readNative(r, cmp.Or(config.TraceTopic, systemTraceTopic)).wait(r.Tel.Flush, "Pub", id, 1)[0].has(t, "topic", r.Topic)
+			h := harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(config))
+			id := h.Send(t.Context(), h.Producer(), h.Message()).MsgID
+			readNative(h, cmp.Or(config.TraceTopic, systemTraceTopic)).wait(h.Tel.Flush, "Pub", id, 1)[0].has(t, "topic", h.Topic)
 		})
 	}
 }
@@ -85,11 +86,11 @@ func TestTraceTopicWaitsForItsResolver(t *testing.T) {
 	// Both describe themselves alike, and still each has its own cluster.
 	for _, cluster := range []*cluster.Cluster{cluster.Embedded(t), cluster.Embedded(t)} {
 		resolver := &lateResolver{name: name}
-		r := harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(primitive.TraceConfig{Resolver: resolver}))
-		id := r.Send(t.Context(), r.Producer(), r.Message()).MsgID
+		h := harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(primitive.TraceConfig{Resolver: resolver}))
+		id := h.Send(t.Context(), h.Producer(), h.Message()).MsgID
 		checks = append(checks, func() {
 			resolver.servers.Store(&cluster.NameServers)
-			readNative(r, systemTraceTopic).wait(r.Tel.Flush, "Pub", id, 1)
+			readNative(h, systemTraceTopic).wait(h.Tel.Flush, "Pub", id, 1)
 		})
 	}
 	reports.Wait(name, "will keep trying")
@@ -106,34 +107,62 @@ func TestTraceTopicReportsAClusterThatMatchesNoClient(t *testing.T) {
 	assert.Len(t, reports.With(resolver.name, "no client can be matched", cluster.NameServers[0]), 1)
 }
 
+func TestTraceTopicReportsNoSecretOfAResolversURL(t *testing.T) {
+	t.Parallel()
+	for name, url := range map[string]string{
+		"query":     "http://127.0.0.1:1/%s?token=hush",
+		"bare":      "http://127.0.0.1:1/%s?hush",
+		"user":      "http://ann:hush@127.0.0.1:1/%s",
+		"no scheme": "127.0.0.1:1/%s?token=hush",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			reports, c, topic := harness.Listen(t), cluster.Embedded(t), cluster.Name("traces")
+			// Only its description, because the client's resolver writes to the home folder.
+			resolver := &lateResolver{name: primitive.NewHttpResolver("DEFAULT", fmt.Sprintf(url, topic)).Description()}
+			h := harness.On(t, c, harness.Option, otelmq.WithTraceTopic(primitive.TraceConfig{Resolver: resolver, TraceTopic: topic}),
+				otelmq.WithTraceTopic(primitive.TraceConfig{Resolver: resolver}))
+			p := h.Producer()
+			h.Send(t.Context(), p, h.Message())
+			reports.Wait(topic, "will keep trying")
+
+			resolver.servers.Store(&c.NameServers)
+			err := flushPatiently(h.Tel.Flush)
+			require.ErrorContains(t, err, "does not exist")
+			reports.Wait("lost", topic)
+			assert.NotContains(t, fmt.Sprint(err, flushPatiently(h.Tel.Shutdown), reports.With(topic)), "hush")
+		})
+	}
+}
+
 // Embedded only, as a real broker lets nobody create the cloud's topics.
 func TestTraceTopicInTheCloud(t *testing.T) {
 	t.Parallel()
 	// In place of a second region's broker: a batch's messages keep the region that they claim.
-	start := func(t *testing.T, regions ...string) (r *harness.Harness, consumeIn func(regions ...string)) {
+	start := func(t *testing.T, regions ...string) (h *harness.Harness, consumeIn func(regions ...string)) {
 		t.Parallel()
 		cluster := cluster.Embedded(t)
 		for _, region := range regions {
 			cluster.CreateTopic(t, cloudTraceTopic+region, 1)
 		}
-		r = harness.On(t, cluster, harness.Constructor,
+		h = harness.On(t, cluster, harness.Constructor,
 			otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: cluster.NameServers, Access: primitive.Cloud}))
-		p := r.With(func(r *harness.Harness) { r.Way = harness.Untraced }).Producer()
-		r.Consume(consumer.WithConsumeMessageBatchMaxSize(8))
-		return r, func(regions ...string) {
-			goal := r.Tel.TraceTopicStats().Ended + uint64(len(regions))
+		p := h.With(func(h *harness.Harness) { h.Way = harness.Untraced }).Producer()
+		h.Consume(consumer.WithConsumeMessageBatchMaxSize(8))
+		return h, func(regions ...string) {
+			goal := h.Tel.TraceTopicStats().Ended + uint64(len(regions))
 			var msgs []*primitive.Message
 			for _, region := range regions {
-				msgs = append(msgs, r.Message("MSG_REGION", region))
+				msgs = append(msgs, h.Message("MSG_REGION", region))
 			}
-			r.Send(t.Context(), p, msgs...)
-			harness.Until(t, "the consumes", func() bool { return r.Tel.TraceTopicStats().Ended == goal })
+			h.Send(t.Context(), p, msgs...)
+			harness.Until(t, "the consumes", func() bool { return h.Tel.TraceTopicStats().Ended == goal })
 		}
 	}
-	regionsIn := func(r *harness.Harness, region string) (regions []string) {
-		for _, msg := range r.Cluster.Fake.Messages(cloudTraceTopic + region) {
-			records, err := decodeNative(string(msg.Body))
-			require.NoError(r, err)
+	regionsIn := func(h *harness.Harness, region string) (regions []string) {
+		for _, msg := range h.Cluster.Fake.Messages(cloudTraceTopic + region) {
+			records, err := decodeCloud(string(msg.Body))
+			require.NoError(h, err)
 			for _, record := range records {
 				if record["kind"] != "SubAfter" {
 					regions = append(regions, record["region"])
@@ -144,35 +173,35 @@ func TestTraceTopicInTheCloud(t *testing.T) {
 	}
 
 	t.Run("a send goes to its broker's region", func(t *testing.T) {
-		r, _ := start(t, "DefaultRegion")
-		r.Send(t.Context(), r.Producer(), r.Message())
-		harness.Until(t, "a Pub and a Sub", func() bool { return r.Tel.TraceTopicStats().Exported == 2 })
-		assert.Equal(t, []string{"DefaultRegion", "DefaultRegion"}, regionsIn(r, "DefaultRegion"))
+		h, _ := start(t, "DefaultRegion")
+		h.Send(t.Context(), h.Producer(), h.Message())
+		harness.Until(t, "a Pub and a Sub", func() bool { return h.Tel.TraceTopicStats().Exported == 2 })
+		assert.Equal(t, []string{"DefaultRegion", "DefaultRegion"}, regionsIn(h, "DefaultRegion"))
 	})
 	t.Run("an unknown region is the latest", func(t *testing.T) {
-		r, consumeIn := start(t, "east")
+		h, consumeIn := start(t, "east")
 		consumeIn("east", "")
-		require.NoError(t, flushPatiently(r.Tel.Flush))
-		assert.Equal(t, []string{"east", "east"}, regionsIn(r, "east"))
+		require.NoError(t, flushPatiently(h.Tel.Flush))
+		assert.Equal(t, []string{"east", "east"}, regionsIn(h, "east"))
 	})
 	t.Run("a missing topic costs no other region", func(t *testing.T) {
-		r, consumeIn := start(t, "east")
+		h, consumeIn := start(t, "east")
 		consumeIn("west", "west")
-		require.ErrorContains(t, flushPatiently(r.Tel.Flush), cloudTraceTopic+"west does not exist; have the provider")
+		require.ErrorContains(t, flushPatiently(h.Tel.Flush), cloudTraceTopic+"west does not exist; have the provider")
 		consumeIn("east", "west")
-		require.Error(t, flushPatiently(r.Tel.Flush))
-		assert.Equal(t, []string{"east"}, regionsIn(r, "east"))
-		assert.Equal(t, otelmq.Stats{Ended: 4, Exported: 1, Failed: 3}, r.Tel.TraceTopicStats())
+		require.Error(t, flushPatiently(h.Tel.Flush))
+		assert.Equal(t, []string{"east"}, regionsIn(h, "east"))
+		assert.Equal(t, otelmq.Stats{Ended: 4, Exported: 1, Failed: 3}, h.Tel.TraceTopicStats())
 	})
 	t.Run("a retry repeats no other region", func(t *testing.T) {
 		// Regions are sent in any order, so with many the busy one is seldom first.
 		regions := strings.Split("abcdefghijklmnop", "")
-		r, consumeIn := start(t, regions...)
-		r.Cluster.Fake.Inject(broker.Fault{Request: broker.Send, Topic: cloudTraceTopic + "h", Code: 2, Times: 1})
+		h, consumeIn := start(t, regions...)
+		h.Cluster.Fake.Inject(broker.Fault{Request: broker.Send, Topic: cloudTraceTopic + "h", Code: 2, Times: 1})
 		consumeIn(regions...)
-		require.NoError(t, flushPatiently(r.Tel.Flush))
+		require.NoError(t, flushPatiently(h.Tel.Flush))
 		for _, region := range regions {
-			assert.Equal(t, []string{region}, regionsIn(r, region))
+			assert.Equal(t, []string{region}, regionsIn(h, region))
 		}
 	})
 }
@@ -180,9 +209,9 @@ func TestTraceTopicInTheCloud(t *testing.T) {
 func TestTraceTopicHasOneProducerForAllHandles(t *testing.T) {
 	t.Parallel()
 	cluster := cluster.Embedded(t)
-	send := func(r *harness.Harness) map[string]string {
-		r.Send(t.Context(), r.Producer(), r.Message())
-		require.NoError(t, flushPatiently(r.Tel.Flush))
+	send := func(h *harness.Harness) map[string]string {
+		h.Send(t.Context(), h.Producer(), h.Message())
+		require.NoError(t, flushPatiently(h.Tel.Flush))
 		stored := cluster.Fake.Messages(systemTraceTopic)
 		return stored[len(stored)-1].Header
 	}
@@ -218,9 +247,9 @@ func TestTraceTopicOfTwoClusters(t *testing.T) {
 	var ids []string
 	var inboxes []<-chan harness.Delivery
 	for _, cluster := range clusters {
-		r := base.With(func(r *harness.Harness) { r.Cluster, r.Topic, r.Group = cluster, topic, group })
-		readers, inboxes = append(readers, readNative(r, traceTopic)), append(inboxes, r.Consume(consumer.WithInstance("DEFAULT")))
-		ids = append(ids, r.Send(t.Context(), r.Producer(producer.WithInstanceName("DEFAULT")), r.Message()).MsgID)
+		h := base.With(func(h *harness.Harness) { h.Cluster, h.Topic, h.Group = cluster, topic, group })
+		readers, inboxes = append(readers, readNative(h, traceTopic)), append(inboxes, h.Consume(consumer.WithInstance("DEFAULT")))
+		ids = append(ids, h.Send(t.Context(), h.Producer(producer.WithInstanceName("DEFAULT")), h.Message()).MsgID)
 	}
 	// The third cluster has no config, so its records go to the first.
 	for i, home := range []int{0, 1, 0} {
@@ -237,24 +266,24 @@ func TestTraceTopicOfTwoClusters(t *testing.T) {
 func TestTraceTopicGivenOnceTakesEveryClustersRecords(t *testing.T) {
 	t.Parallel()
 	second := cluster.Second(t)
-	r := newNativeRig(t, harness.Option)
-	elsewhere := r.With(func(r *harness.Harness) { r.Cluster, r.Topic = second, second.Topic(t) })
+	h := newNativeHarness(t, harness.Option)
+	elsewhere := h.With(func(h *harness.Harness) { h.Cluster, h.Topic = second, second.Topic(t) })
 	id := elsewhere.Send(t.Context(), elsewhere.Producer(), elsewhere.Message()).MsgID
-	r.record("Pub", id).has(t, "broker", second.BrokerAddr)
+	h.record("Pub", id).has(t, "broker", second.BrokerAddr)
 }
 
 func TestTraceTopicIsNeverLookedUpUnasked(t *testing.T) {
 	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := harness.On(t, cluster.Embedded(t, broker.WithoutTraceTopic()), way)
-		r.Consume()
-		p := r.Producer()
+		h := harness.On(t, cluster.Embedded(t, broker.WithoutTraceTopic()), way)
+		h.Consume()
+		p := h.Producer()
 		for range 100 {
-			r.Send(t.Context(), p, r.Message())
+			h.Send(t.Context(), p, h.Message())
 		}
-		r.Spans("process", 100)
-		require.NoError(t, flushPatiently(r.Tel.Shutdown))
-		assert.Zero(t, r.Cluster.Fake.Requests(broker.Route, systemTraceTopic))
-		assert.Zero(t, r.Tel.TraceTopicStats())
+		h.Spans("process", 100)
+		require.NoError(t, flushPatiently(h.Tel.Shutdown))
+		assert.Zero(t, h.Cluster.Fake.Requests(broker.Route, systemTraceTopic))
+		assert.Zero(t, h.Tel.TraceTopicStats())
 	})
 }
 
@@ -262,19 +291,19 @@ func TestTraceTopicMissingByDefault(t *testing.T) {
 	t.Parallel()
 	cluster := cluster.Embedded(t, broker.WithoutTraceTopic())
 	reports, began := harness.Listen(t), time.Now()
-	r := harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: cluster.NameServers}))
-	p := r.Producer()
+	h := harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: cluster.NameServers}))
+	p := h.Producer()
 	for range 10 {
 		for range 10 {
-			r.Send(t.Context(), p, r.Message())
+			h.Send(t.Context(), p, h.Message())
 		}
-		require.ErrorContains(t, flushPatiently(r.Tel.Flush), "does not exist")
+		require.ErrorContains(t, flushPatiently(h.Tel.Flush), "does not exist")
 	}
 	servers := "-n '" + cluster.NameServers[0] + "'"
 	reports.Wait("lost", systemTraceTopic, "traceTopicEnable=true", "mqadmin updateTopic "+servers)
 	assert.Len(t, reports.With(servers), 1)
-	assert.Equal(t, otelmq.Stats{Ended: 100, Failed: 100}, r.Tel.TraceTopicStats())
-	assert.Equal(t, otelmq.Stats{Ended: 100, Exported: 100}, r.Tel.Stats())
+	assert.Equal(t, otelmq.Stats{Ended: 100, Failed: 100}, h.Tel.TraceTopicStats())
+	assert.Equal(t, otelmq.Stats{Ended: 100, Exported: 100}, h.Tel.Stats())
 	assert.LessOrEqual(t, cluster.Fake.Requests(broker.Route, systemTraceTopic), 1+int(time.Since(began).Seconds()))
 	assert.Zero(t, cluster.Fake.Requests(broker.Send, systemTraceTopic), "a send would create the topic")
 }
@@ -282,10 +311,10 @@ func TestTraceTopicMissingByDefault(t *testing.T) {
 func TestTraceTopicMissingUntilTheReportIsFollowed(t *testing.T) {
 	t.Parallel()
 	cluster, topic, reports := cluster.New(t), cluster.Name("traces"), harness.Listen(t)
-	r := harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: cluster.NameServers, TraceTopic: topic}))
-	p := r.Producer()
-	r.Send(t.Context(), p, r.Message())
-	require.Error(t, flushPatiently(r.Tel.Flush))
+	h := harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: cluster.NameServers, TraceTopic: topic}))
+	p := h.Producer()
+	h.Send(t.Context(), p, h.Message())
+	require.Error(t, flushPatiently(h.Tel.Flush))
 
 	_, command, _ := strings.Cut(reports.Wait("lost 1 trace records", topic), "create it with: mqadmin ")
 	require.Equal(t, "updateTopic -n '"+cluster.NameServers[0]+"' -c CLUSTER -t "+topic, command)
@@ -297,20 +326,20 @@ func TestTraceTopicMissingUntilTheReportIsFollowed(t *testing.T) {
 	}
 	var id string
 	harness.Until(t, "a record to get through", func() bool {
-		id = r.Send(t.Context(), p, r.Message()).MsgID
-		return flushPatiently(r.Tel.Flush) == nil
+		id = h.Send(t.Context(), p, h.Message()).MsgID
+		return flushPatiently(h.Tel.Flush) == nil
 	})
-	readNative(r, topic).wait(r.Tel.Flush, "Pub", id, 1)
+	readNative(h, topic).wait(h.Tel.Flush, "Pub", id, 1)
 }
 
 // troubledTraceCluster returns a harness whose records go to another cluster, which has fault.
-func troubledTraceCluster(t *testing.T, fault broker.Fault) (r *harness.Harness, traces *broker.Broker, topic string, mend func()) {
+func troubledTraceCluster(t *testing.T, fault broker.Fault) (h *harness.Harness, traces *broker.Broker, topic string, removeFault func()) {
 	t.Helper()
 	cluster := cluster.Embedded(t)
 	config := ownTraceTopic(t, cluster)
 	config.Credentials = primitive.Credentials{AccessKey: "hush-access", SecretKey: "hush-secret", SecurityToken: "hush-token"}
-	r = harness.New(t, harness.Option, otelmq.WithTraceTopic(config))
-	return r, cluster.Fake, config.TraceTopic, cluster.Fake.Inject(fault)
+	h = harness.New(t, harness.Option, otelmq.WithTraceTopic(config))
+	return h, cluster.Fake, config.TraceTopic, cluster.Fake.Inject(fault)
 }
 
 func TestTraceTopicRefused(t *testing.T) {
@@ -329,13 +358,13 @@ func TestTraceTopicRefused(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			reports := harness.Listen(t)
-			r, _, topic, _ := troubledTraceCluster(t, c.fault)
-			r.Send(t.Context(), r.Producer(), r.Message())
-			err := flushPatiently(r.Tel.Flush)
+			h, _, topic, _ := troubledTraceCluster(t, c.fault)
+			h.Send(t.Context(), h.Producer(), h.Message())
+			err := flushPatiently(h.Tel.Flush)
 			require.ErrorContains(t, err, c.remedy)
 			assert.NotContains(t, err.Error()+reports.Wait("lost 1 trace records", topic, c.remedy), "hush")
-			assert.Equal(t, otelmq.Stats{Ended: 1, Failed: 1}, r.Tel.TraceTopicStats())
-			assert.Equal(t, otelmq.Stats{Ended: 1, Exported: 1}, r.Tel.Stats())
+			assert.Equal(t, otelmq.Stats{Ended: 1, Failed: 1}, h.Tel.TraceTopicStats())
+			assert.Equal(t, otelmq.Stats{Ended: 1, Exported: 1}, h.Tel.Stats())
 		})
 	}
 }
@@ -350,13 +379,13 @@ func TestTraceTopicOutlastsAnOutage(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			reports := harness.Listen(t)
-			r, traces, topic, mend := troubledTraceCluster(t, fault)
-			r.Send(t.Context(), r.Producer(), r.Message())
+			h, traces, topic, removeFault := troubledTraceCluster(t, fault)
+			h.Send(t.Context(), h.Producer(), h.Message())
 			assert.NotContains(t, reports.Wait(topic, "will keep trying"), "hush")
-			mend()
-			require.NoError(t, flushPatiently(r.Tel.Flush))
+			removeFault()
+			require.NoError(t, flushPatiently(h.Tel.Flush))
 			assert.Len(t, traces.Messages(topic), 1)
-			assert.Equal(t, otelmq.Stats{Ended: 1, Exported: 1}, r.Tel.TraceTopicStats())
+			assert.Equal(t, otelmq.Stats{Ended: 1, Exported: 1}, h.Tel.TraceTopicStats())
 		})
 	}
 }
@@ -379,24 +408,24 @@ func TestTraceTopicDeadHoldsUpNothing(t *testing.T) {
 			} else {
 				traces.Fake.Inject(broker.Fault{Request: request, Hang: true})
 			}
-			r := harness.New(t, harness.Option, otelmq.WithTraceTopic(config))
-			p := r.Producer()
-			r.Send(t.Context(), p, r.Message())
+			h := harness.New(t, harness.Option, otelmq.WithTraceTopic(config))
+			p := h.Producer()
+			h.Send(t.Context(), p, h.Message())
 			if request == 0 {
 				reports.Wait(topic, "will keep trying", "check that the name servers and their brokers are up")
 			} else {
 				harness.Until(t, "the lane to be stuck", func() bool { return traces.Fake.Requests(request, topic) > 0 })
 			}
-			r.Send(t.Context(), p, r.Message())
-			harness.Until(t, "the spans", func() bool { return r.Tel.Stats().Exported == 2 })
-			assert.Equal(t, otelmq.Stats{Ended: 2, Pending: 2}, r.Tel.TraceTopicStats())
+			h.Send(t.Context(), p, h.Message())
+			harness.Until(t, "the spans", func() bool { return h.Tel.Stats().Exported == 2 })
+			assert.Equal(t, otelmq.Stats{Ended: 2, Pending: 2}, h.Tel.TraceTopicStats())
 
 			ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 			defer cancel()
 			began := time.Now()
-			require.ErrorIs(t, r.Tel.Shutdown(ctx), context.DeadlineExceeded)
+			require.ErrorIs(t, h.Tel.Shutdown(ctx), context.DeadlineExceeded)
 			assert.Less(t, time.Since(began), 2500*time.Millisecond, "it waited for the client's own time-out")
-			assert.Equal(t, otelmq.Stats{Ended: 2, Failed: 2}, r.Tel.TraceTopicStats())
+			assert.Equal(t, otelmq.Stats{Ended: 2, Failed: 2}, h.Tel.TraceTopicStats())
 			reports.Wait("Shutdown abandoned 2 trace records", topic)
 		})
 	}
@@ -414,19 +443,19 @@ func TestTraceTopicWarnsOnceOfWithTrace(t *testing.T) {
 	// In turn, because WithTrace's set-up is not safe for concurrent use.
 	var groups []string
 	for _, way := range []harness.Way{harness.Option, harness.Both} {
-		r := harness.New(t, way)
-		r.Consume(consumer.WithTrace(config))
-		p := r.Producer(producer.WithTrace(config))
+		h := harness.New(t, way)
+		h.Consume(consumer.WithTrace(config))
+		p := h.Producer(producer.WithTrace(config))
 		for range 3 {
-			r.Send(t.Context(), p, r.Message())
+			h.Send(t.Context(), p, h.Message())
 		}
-		r.Spans("process", 3)
-		groups = append(groups, strconv.Quote(r.Group), strconv.Quote(r.ProducerGroup()))
+		h.Spans("process", 3)
+		groups = append(groups, strconv.Quote(h.Group), strconv.Quote(h.ProducerGroup()))
 	}
 	// One that has WithTrace first is warned without a send that reaches us.
-	r := harness.New(t, harness.Constructor)
-	r.Producer(producer.WithTrace(config), r.Tel.ProducerOption())
-	for _, group := range append(groups, strconv.Quote(r.ProducerGroup())) {
+	h := harness.New(t, harness.Constructor)
+	h.Producer(producer.WithTrace(config), h.Tel.ProducerOption())
+	for _, group := range append(groups, strconv.Quote(h.ProducerGroup())) {
 		reports.Wait(group, "also has WithTrace", "otelmq.WithTraceTopic")
 		assert.Len(t, reports.With(group), 1)
 	}

@@ -21,26 +21,26 @@ import (
 func TestTraceTopicInMqadmin(t *testing.T) {
 	t.Parallel()
 	cluster := cluster.New(t)
-	r := harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: cluster.NameServers}))
-	constructed := r.With(func(r *harness.Harness) { r.Way, r.Group = harness.Constructor, cluster.Group(t) })
-	deliveries := r.Consume()
+	h := harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: cluster.NameServers}))
+	constructed := h.With(func(h *harness.Harness) { h.Way, h.Group = harness.Constructor, cluster.Group(t) })
+	deliveries := h.Consume()
 	constructed.Consume(consumer.WithConsumeMessageBatchMaxSize(8))
-	reader := readNative(r, systemTraceTopic)
-	byOption, byConstructor := r.Producer(), constructed.Producer()
-	hostile := r.Producer(producer.WithGroupName("a\x01b\x02c\xff"))
+	reader := readNative(h, systemTraceTopic)
+	byOption, byConstructor := h.Producer(), constructed.Producer()
+	hostile := h.Producer(producer.WithGroupName("a\x01b\x02c\xff"))
 	transactions := constructed.TransactionProducer(harness.Deciding(primitive.RollbackMessageState, primitive.RollbackMessageState))
 
 	// All are recorded together, so a record that mqadmin cannot read fails the others' queries too.
-	ctx := r.Caller()
-	_, err := transactions.SendMessageInTransaction(t.Context(), r.Message("KEYS", "\x02\xff\x01"))
+	ctx := h.Caller()
+	_, err := transactions.SendMessageInTransaction(t.Context(), h.Message("KEYS", "\x02\xff\x01"))
 	require.NoError(t, err)
-	r.Send(ctx, byOption, r.Message("name", "keyed", "KEYS", "order-1 订单"))
-	r.Send(t.Context(), byConstructor, r.Message("name", "keyless"))
-	r.Send(t.Context(), byOption, r.Message("name", "keyed in a batch", "KEYS", "order-2"), r.Message("name", "keyless in a batch"))
-	r.Send(t.Context(), hostile, r.Message("name", "hostile", "TAGS", "\xff\x01", "KEYS", thirtyKilobytesOfKeys()+"\xe4\xb8\x02Pub"))
+	h.Send(ctx, byOption, h.Message("name", "keyed", "KEYS", "order-1 订单"))
+	h.Send(t.Context(), byConstructor, h.Message("name", "keyless"))
+	h.Send(t.Context(), byOption, h.Message("name", "keyed in a batch", "KEYS", "order-2"), h.Message("name", "keyless in a batch"))
+	h.Send(t.Context(), hostile, h.Message("name", "hostile", "TAGS", "\xff\x01", "KEYS", thirtyKilobytesOfKeys()+"\xe4\xb8\x02Pub"))
 	producers := map[string]string{
-		"keyed": r.ProducerGroup(), "keyless": constructed.ProducerGroup(), "hostile": "a_b_c",
-		"keyed in a batch": r.ProducerGroup(), "keyless in a batch": r.ProducerGroup(),
+		"keyed": h.ProducerGroup(), "keyless": constructed.ProducerGroup(), "hostile": "a_b_c",
+		"keyed in a batch": h.ProducerGroup(), "keyless in a batch": h.ProducerGroup(),
 	}
 	ids := map[string]string{}
 	for range producers {
@@ -48,8 +48,8 @@ func TestTraceTopicInMqadmin(t *testing.T) {
 		ids[got.GetProperty("name")] = got.MsgId
 	}
 	for _, id := range ids {
-		reader.wait(r.Tel.Flush, "Pub", id, 1)
-		reader.wait(r.Tel.Flush, "SubAfter", id, 2)
+		reader.wait(h.Tel.Flush, "Pub", id, 1)
+		reader.wait(h.Tel.Flush, "SubAfter", id, 2)
 	}
 
 	rows := regexp.MustCompile(`(?m)^(Pub|Sub) +(\w+).* (\w+) *$`)
@@ -61,7 +61,7 @@ func TestTraceTopicInMqadmin(t *testing.T) {
 				got = append(got, strings.Join(row[1:], " "))
 			}
 			assert.ElementsMatch(t, []string{
-				"Pub " + producers[name] + " success", "Sub " + r.Group + " success", "Sub " + constructed.Group + " success",
+				"Pub " + producers[name] + " success", "Sub " + h.Group + " success", "Sub " + constructed.Group + " success",
 			}, got, output)
 		})
 	}
@@ -78,7 +78,7 @@ func TestTraceTopicInMqadmin(t *testing.T) {
 	}
 	traceID := harness.IDOf(ctx)[:32]
 	t.Run("from a message to its trace", func(t *testing.T) {
-		output, _ := fetch(t, r.Topic, ids["keyed"])
+		output, _ := fetch(t, h.Topic, ids["keyed"])
 		assert.Contains(t, output, "traceparent=00-"+traceID)
 	})
 	t.Run("from a trace to its records", func(t *testing.T) {

@@ -3,6 +3,7 @@ package otelmq_test
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -53,14 +54,23 @@ func (r nativeRecord) traceID() string {
 }
 
 // decodeNative refuses all that Java's decoder throws on or misreads, in either version.
-func decodeNative(body string) (records []nativeRecord, err error) {
+func decodeNative(body string) ([]nativeRecord, error) { return decodeLayouts(body, nativeLayouts) }
+
+// decodeCloud is decodeNative for the cloud access channel, whose SubAfter is shorter.
+func decodeCloud(body string) ([]nativeRecord, error) {
+	layouts := maps.Clone(nativeLayouts)
+	layouts["SubAfter"] = "request id cost success keys code"
+	return decodeLayouts(body, layouts)
+}
+
+func decodeLayouts(body string, layouts map[string]string) (records []nativeRecord, err error) {
 	lines, ended := strings.CutSuffix(body, "\x02")
 	if !ended || !utf8.ValidString(body) {
 		return nil, fmt.Errorf("the body is not whole records in UTF-8: %.200q", body)
 	}
 	for line := range strings.SplitSeq(lines, "\x02") {
 		values := strings.Split(line, "\x01")
-		names := strings.Fields("kind " + nativeLayouts[values[0]])
+		names := strings.Fields("kind " + layouts[values[0]])
 		if len(names) == 1 || len(values) != len(names) {
 			return nil, fmt.Errorf("%d fields in %.200q", len(values), line)
 		}
@@ -106,10 +116,10 @@ type nativeReader struct {
 	messages []*primitive.MessageExt
 }
 
-func readNative(r *harness.Harness, topic string) *nativeReader {
-	r.Helper()
-	reader := &nativeReader{t: r.TB}
-	r.With(func(r *harness.Harness) { r.Way, r.Topic, r.Group = harness.Untraced, topic, cluster.Name("reader") }).Push(
+func readNative(h *harness.Harness, topic string) *nativeReader {
+	h.Helper()
+	reader := &nativeReader{t: h.TB}
+	h.With(func(h *harness.Harness) { h.Way, h.Topic, h.Group = harness.Untraced, topic, cluster.Name("reader") }).Push(
 		func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 			reader.mu.Lock()
 			defer reader.mu.Unlock()
@@ -166,8 +176,8 @@ func flushPatiently(flush func(context.Context) error) error {
 	return flush(ctx)
 }
 
-// A nativeRig writes records to a trace topic of its own, and reads them back.
-type nativeRig struct {
+// A nativeHarness writes records to a trace topic of its own, and reads them back.
+type nativeHarness struct {
 	*harness.Harness
 	*nativeReader
 	config primitive.TraceConfig
@@ -178,20 +188,20 @@ func ownTraceTopic(t testing.TB, cluster *cluster.Cluster) primitive.TraceConfig
 	return primitive.TraceConfig{NamesrvAddrs: cluster.NameServers, TraceTopic: cluster.Topic(t)}
 }
 
-func newNativeRig(t testing.TB, way harness.Way, opts ...otelmq.Option) *nativeRig {
+func newNativeHarness(t testing.TB, way harness.Way, opts ...otelmq.Option) *nativeHarness {
 	t.Helper()
 	cluster := cluster.New(t)
 	config := ownTraceTopic(t, cluster)
-	r := harness.On(t, cluster, way, append(opts, otelmq.WithTraceTopic(config))...)
-	return &nativeRig{r, readNative(r, config.TraceTopic), config}
+	h := harness.On(t, cluster, way, append(opts, otelmq.WithTraceTopic(config))...)
+	return &nativeHarness{h, readNative(h, config.TraceTopic), config}
 }
 
-func (r *nativeRig) records(kind, id string, count int) []nativeRecord {
-	r.Helper()
-	return r.wait(r.Tel.Flush, kind, id, count)
+func (h *nativeHarness) records(kind, id string, count int) []nativeRecord {
+	h.Helper()
+	return h.wait(h.Tel.Flush, kind, id, count)
 }
 
-func (r *nativeRig) record(kind, id string) nativeRecord {
-	r.Helper()
-	return r.records(kind, id, 1)[0]
+func (h *nativeHarness) record(kind, id string) nativeRecord {
+	h.Helper()
+	return h.records(kind, id, 1)[0]
 }

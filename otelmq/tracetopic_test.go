@@ -19,6 +19,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/broker"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
@@ -27,23 +28,23 @@ import (
 func TestTraceTopicFields(t *testing.T) {
 	harness.Each(t, func(t *testing.T, way harness.Way) {
 		const handling = 20 * time.Millisecond
-		r := newNativeRig(t, way)
-		r.Push(func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+		h := newNativeHarness(t, way)
+		h.Push(func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 			time.Sleep(handling) // the cost to be recorded
 			return consumer.ConsumeSuccess, nil
 		})
-		p, ctx, began := r.Producer(), r.Caller(), time.Now().UnixMilli()
+		p, ctx, began := h.Producer(), h.Caller(), time.Now().UnixMilli()
 		traceID := harness.IDOf(ctx)[:32]
-		sent := r.Send(ctx, p, r.Message("TAGS", "paid", "KEYS", "order-1 user-2"))
+		sent := h.Send(ctx, p, h.Message("TAGS", "paid", "KEYS", "order-1 user-2"))
 		returned := time.Now().UnixMilli()
 
-		pub, before, after := r.record("Pub", sent.MsgID), r.record("SubBefore", sent.MsgID), r.record("SubAfter", sent.MsgID)
-		request := r.Span("process").ID()
-		pub.has(t, "region", "DefaultRegion", "group", r.ProducerGroup(), "topic", r.Topic, "tag", "paid",
-			"keys", "order-1 user-2 "+traceID, "broker", r.Cluster.BrokerAddr, "size", "4", "type", "0",
+		pub, before, after := h.record("Pub", sent.MsgID), h.record("SubBefore", sent.MsgID), h.record("SubAfter", sent.MsgID)
+		request := h.Span("process").ID()
+		pub.has(t, "region", "DefaultRegion", "group", h.ProducerGroup(), "topic", h.Topic, "tag", "paid",
+			"keys", "order-1 user-2 "+traceID, "broker", h.Cluster.BrokerAddr, "size", "4", "type", "0",
 			"offsetID", sent.OffsetMsgID, "success", "true")
-		before.has(t, "region", "DefaultRegion", "group", r.Group, "request", request, "retries", "0", "keys", "order-1 user-2")
-		after.has(t, "group", r.Group, "request", request, "success", "true", "code", "0", "keys", "order-1 user-2")
+		before.has(t, "region", "DefaultRegion", "group", h.Group, "request", request, "retries", "0", "keys", "order-1 user-2")
+		after.has(t, "group", h.Group, "request", request, "success", "true", "code", "0", "keys", "order-1 user-2")
 		assert.Equal(t, traceID, after.traceID())
 
 		assert.GreaterOrEqual(t, pub.number("time"), began)
@@ -53,20 +54,20 @@ func TestTraceTopicFields(t *testing.T) {
 		assert.InDelta(t, after.number("cost"), after.number("time")-before.number("time"), 1)
 
 		for _, key := range []string{traceID, "order-1", "user-2"} {
-			assert.ElementsMatch(t, []nativeRecord{pub, before, after}, r.byKey(key), "under the key %s", key)
+			assert.ElementsMatch(t, []nativeRecord{pub, before, after}, h.byKey(key), "under the key %s", key)
 		}
-		assert.Equal(t, otelmq.Stats{Ended: 2, Exported: 2}, r.Tel.TraceTopicStats())
+		assert.Equal(t, otelmq.Stats{Ended: 2, Exported: 2}, h.Tel.TraceTopicStats())
 
-		bare := r.Send(t.Context(), p, r.Message()).MsgID
-		r.record("Pub", bare).has(t, "tag", "null", "keys", r.Spans("send", 2)[1].Trace())
-		r.record("SubBefore", bare).has(t, "keys", "null")
+		bare := h.Send(t.Context(), p, h.Message()).MsgID
+		h.record("Pub", bare).has(t, "tag", "null", "keys", h.Spans("send", 2)[1].Trace())
+		h.record("SubBefore", bare).has(t, "keys", "null")
 	}, harness.Option, harness.Constructor, harness.Both)
 }
 
 func TestTraceTopicRecordsEverySend(t *testing.T) {
 	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := newNativeRig(t, way)
-		p, deliveries := r.Producer(), r.Consume()
+		h := newNativeHarness(t, way)
+		p, deliveries := h.Producer(), h.Consume()
 		sync := func(ctx context.Context, msgs ...*primitive.Message) error {
 			_, err := p.SendSync(ctx, msgs...)
 			return err
@@ -91,54 +92,54 @@ func TestTraceTopicRecordsEverySend(t *testing.T) {
 			{"async-batch", async, 3, nil, "0", way.Constructs()},
 			{"one-way-batch", p.SendOneWay, 3, nil, "0", false},
 		} {
-			ctx := r.Caller()
+			ctx := h.Caller()
 			msgs := make([]*primitive.Message, mode.messages)
 			for i := range msgs {
-				msgs[i] = r.Message(mode.properties...).WithKeys([]string{fmt.Sprint(mode.name, i)})
+				msgs[i] = h.Message(mode.properties...).WithKeys([]string{fmt.Sprint(mode.name, i)})
 			}
 			require.NoError(t, mode.send(ctx, msgs...), mode.name)
 			for range msgs {
 				got := harness.Next(t, deliveries)
-				pub := r.record("Pub", got.MsgId)
+				pub := h.record("Pub", got.MsgId)
 				pub.has(t, "keys", got.GetKeys()+" "+harness.IDOf(ctx)[:32], "type", mode.kind, "success", "true")
 				if !mode.answered {
 					pub.has(t, "offsetID", "null", "broker", "null")
-				} else if pub.has(t, "broker", r.Cluster.BrokerAddr); mode.name != "delayed" {
+				} else if pub.has(t, "broker", h.Cluster.BrokerAddr); mode.name != "delayed" {
 					pub.has(t, "offsetID", got.OffsetMsgId)
 				}
-				assert.Equal(t, pub.traceID(), r.record("SubAfter", got.MsgId).traceID(), mode.name)
+				assert.Equal(t, pub.traceID(), h.record("SubAfter", got.MsgId).traceID(), mode.name)
 			}
 		}
 
-		refused := r.Message("padding", strings.Repeat("x", 40_000))
+		refused := h.Message("padding", strings.Repeat("x", 40_000))
 		require.Error(t, sync(t.Context(), refused))
-		r.record("Pub", refused.GetProperty("UNIQ_KEY")).has(t, "success", "false", "offsetID", "null")
+		h.record("Pub", refused.GetProperty("UNIQ_KEY")).has(t, "success", "false", "offsetID", "null")
 	})
 }
 
 func TestTraceTopicCallsAnUnansweredRequestSent(t *testing.T) {
 	t.Parallel()
-	r := newNativeRig(t, harness.Constructor)
-	msg := r.Message()
-	_, err := r.Producer().Request(t.Context(), 100*time.Millisecond, msg)
+	h := newNativeHarness(t, harness.Constructor)
+	msg := h.Message()
+	_, err := h.Producer().Request(t.Context(), 100*time.Millisecond, msg)
 	require.Error(t, err)
-	r.record("Pub", msg.GetProperty("UNIQ_KEY")).has(t, "success", "true")
+	h.record("Pub", msg.GetProperty("UNIQ_KEY")).has(t, "success", "true")
 }
 
 func TestTraceTopicCountsRecordsAfterShutdown(t *testing.T) {
 	t.Parallel()
-	r := newNativeRig(t, harness.Option)
-	require.NoError(t, r.Tel.Shutdown(t.Context()))
-	r.Send(t.Context(), r.Producer(), r.Message())
-	assert.Equal(t, otelmq.Stats{Ended: 1, Dropped: 1}, r.Tel.TraceTopicStats())
+	h := newNativeHarness(t, harness.Option)
+	require.NoError(t, h.Tel.Shutdown(t.Context()))
+	h.Send(t.Context(), h.Producer(), h.Message())
+	assert.Equal(t, otelmq.Stats{Ended: 1, Dropped: 1}, h.Tel.TraceTopicStats())
 }
 
 func TestTraceTopicRecordsRequestsAndReplies(t *testing.T) {
 	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := newNativeRig(t, way)
-		p, replier := r.Producer(), r.Producer()
+		h := newNativeHarness(t, way)
+		p, replier := h.Producer(), h.Producer()
 		replies := make(chan string, 16)
-		r.Push(func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+		h.Push(func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 			reply, err := consumer.CreateReplyMessage(msgs[0], nil)
 			if assert.NoError(t, err) {
 				reply.Body = []byte("reply")
@@ -151,47 +152,47 @@ func TestTraceTopicRecordsRequestsAndReplies(t *testing.T) {
 			}
 			return consumer.ConsumeSuccess, nil
 		})
-		requests := []*primitive.Message{r.Message()}
-		require.NoError(t, p.RequestAsync(r.Caller(), harness.Patience, func(context.Context, *primitive.Message, error) {}, requests[0]))
+		requests := []*primitive.Message{h.Message()}
+		require.NoError(t, p.RequestAsync(h.Caller(), harness.Patience, func(context.Context, *primitive.Message, error) {}, requests[0]))
 		ids := []string{harness.Next(t, replies)}
 		if way.Constructs() {
-			requests = append(requests, r.Message())
-			_, err := p.Request(r.Caller(), harness.Patience, requests[1])
+			requests = append(requests, h.Message())
+			_, err := p.Request(h.Caller(), harness.Patience, requests[1])
 			require.NoError(t, err)
 			ids = append(ids, harness.Next(t, replies))
 		}
 		for i, request := range requests {
-			pub, reply := r.record("Pub", request.GetProperty("UNIQ_KEY")), r.record("Pub", ids[i])
-			pub.has(t, "topic", r.Topic, "success", "true")
+			pub, reply := h.record("Pub", request.GetProperty("UNIQ_KEY")), h.record("Pub", ids[i])
+			pub.has(t, "topic", h.Topic, "success", "true")
 			reply.has(t, "topic", "DefaultCluster_REPLY_TOPIC", "success", "true", "keys", pub.traceID())
-			r.record("SubAfter", pub["id"]).has(t, "success", "true")
+			h.record("SubAfter", pub["id"]).has(t, "success", "true")
 		}
 	})
 }
 
 func TestTraceTopicRecordsTransactions(t *testing.T) {
 	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := newNativeRig(t, way)
+		h := newNativeHarness(t, way)
 		for state, name := range map[primitive.LocalTransactionState]string{
 			primitive.CommitMessageState: "COMMIT_MESSAGE", primitive.RollbackMessageState: "ROLLBACK_MESSAGE", harness.Undecided: "UNKNOW",
 		} {
-			group, ctx := cluster.Name("transactions"), r.Caller()
-			p := r.TransactionProducer(harness.Deciding(state, primitive.CommitMessageState), producer.WithGroupName(group))
-			sent, err := p.SendMessageInTransaction(ctx, r.Message("TAGS", "paid", "KEYS", "order-1"))
+			group, ctx := cluster.Name("transactions"), h.Caller()
+			p := h.TransactionProducer(harness.Deciding(state, primitive.CommitMessageState), producer.WithGroupName(group))
+			sent, err := p.SendMessageInTransaction(ctx, h.Message("TAGS", "paid", "KEYS", "order-1"))
 			require.NoError(t, err)
 			common := []string{
-				"group", group, "topic", r.Topic, "tag", "paid", "keys", "order-1 " + harness.IDOf(ctx)[:32], "broker", r.Cluster.BrokerAddr,
+				"group", group, "topic", h.Topic, "tag", "paid", "keys", "order-1 " + harness.IDOf(ctx)[:32], "broker", h.Cluster.BrokerAddr,
 			}
-			r.record("Pub", sent.MsgID).has(t, append(common, "type", "1", "success", "true")...)
+			h.record("Pub", sent.MsgID).has(t, append(common, "type", "1", "success", "true")...)
 			if !way.Constructs() {
-				assert.Empty(t, r.query("EndTransaction", sent.MsgID), "an option does not see the listener")
+				assert.Empty(t, h.query("EndTransaction", sent.MsgID), "an option does not see the listener")
 				continue
 			}
 			// A broker may check back more than once, even on what has been decided.
 			first := func(fromCheck string) (end nativeRecord) {
 				harness.Until(t, "an EndTransaction", func() bool {
-					require.NoError(t, flushPatiently(r.Tel.Flush))
-					ends := r.query("EndTransaction", sent.MsgID)
+					require.NoError(t, flushPatiently(h.Tel.Flush))
+					ends := h.query("EndTransaction", sent.MsgID)
 					if i := slices.IndexFunc(ends, func(e nativeRecord) bool { return e["fromCheck"] == fromCheck }); i >= 0 {
 						end = ends[i]
 					}
@@ -208,42 +209,55 @@ func TestTraceTopicRecordsTransactions(t *testing.T) {
 	})
 }
 
+func TestTraceTopicRecordsARollbackByTheClient(t *testing.T) {
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		h, troubled := newNativeHarness(t, way), cluster.Embedded(t)
+		troubled.Fake.Inject(broker.Fault{Request: broker.Send, Code: 12})
+		sender := h.With(func(o *harness.Harness) { o.Cluster, o.Topic = troubled, troubled.Topic(t) })
+		listener := harness.Deciding(primitive.CommitMessageState, primitive.CommitMessageState)
+		sent, err := sender.TransactionProducer(listener).SendMessageInTransaction(t.Context(), sender.Message())
+		require.NoError(t, err)
+		h.record("Pub", sent.MsgID).has(t, "success", "false")
+		h.record("EndTransaction", sent.MsgID).has(t, "state", "ROLLBACK_MESSAGE", "fromCheck", "false", "broker", troubled.BrokerAddr)
+	})
+}
+
 func TestTraceTopicRecordsEveryConsume(t *testing.T) {
 	t.Parallel()
 	accept := harness.Returning(consumer.ConsumeSuccess)
 	for name, consume := range map[string]func(*harness.Harness){
-		"batch":     func(r *harness.Harness) { r.Push(accept, consumer.WithConsumeMessageBatchMaxSize(8)) },
-		"orderly":   func(r *harness.Harness) { r.Push(accept, consumer.WithConsumerOrder(true)) },
-		"broadcast": func(r *harness.Harness) { r.Push(accept, consumer.WithConsumerModel(consumer.BroadCasting)) },
-		"poll": func(r *harness.Harness) {
-			c := r.Pull()
+		"batch":     func(h *harness.Harness) { h.Push(accept, consumer.WithConsumeMessageBatchMaxSize(8)) },
+		"orderly":   func(h *harness.Harness) { h.Push(accept, consumer.WithConsumerOrder(true)) },
+		"broadcast": func(h *harness.Harness) { h.Push(accept, consumer.WithConsumerModel(consumer.BroadCasting)) },
+		"poll": func(h *harness.Harness) {
+			c := h.Pull()
 			for got := 0; got < 2; {
-				request, err := c.Poll(r.Context(), harness.Patience)
-				require.NoError(r, err)
-				assert.EqualValues(r, 2+got, r.Tel.TraceTopicStats().Ended, "a Sub waits for its ACK")
-				c.ACK(r.Caller(), request, consumer.ConsumeSuccess)
+				request, err := c.Poll(h.Context(), harness.Patience)
+				require.NoError(h, err)
+				assert.EqualValues(h, 2+got, h.Tel.TraceTopicStats().Ended, "a Sub waits for its ACK")
+				c.ACK(h.Caller(), request, consumer.ConsumeSuccess)
 				got += len(request.GetMsgList())
 			}
 		},
-		"pull": func(r *harness.Harness) {
-			c := r.Pull()
-			harness.Until(r, "a pull that brings messages", func() bool {
-				result, err := c.Pull(r.Caller(), 8)
+		"pull": func(h *harness.Harness) {
+			c := h.Pull()
+			harness.Until(h, "a pull that brings messages", func() bool {
+				result, err := c.Pull(h.Caller(), 8)
 				return err == nil && len(result.GetMessageExts()) > 0
 			})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			harness.Each(t, func(t *testing.T, way harness.Way) {
-				r := newNativeRig(t, way)
-				p := r.Producer()
-				ids := []string{r.Send(r.Caller(), p, r.Message()).MsgID, r.Send(r.Caller(), p, r.Message()).MsgID}
-				traces := []string{r.record("Pub", ids[0]).traceID(), r.record("Pub", ids[1]).traceID()}
-				consume(r.Harness)
+				h := newNativeHarness(t, way)
+				p := h.Producer()
+				ids := []string{h.Send(h.Caller(), p, h.Message()).MsgID, h.Send(h.Caller(), p, h.Message()).MsgID}
+				traces := []string{h.record("Pub", ids[0]).traceID(), h.record("Pub", ids[1]).traceID()}
+				consume(h.Harness)
 				for i, id := range ids {
-					after := r.record("SubAfter", id)
-					after.has(t, "group", r.Group, "success", "true", "code", "0")
-					r.record("SubBefore", id).has(t, "group", r.Group, "request", after["request"])
+					after := h.record("SubAfter", id)
+					after.has(t, "group", h.Group, "success", "true", "code", "0")
+					h.record("SubBefore", id).has(t, "group", h.Group, "request", after["request"])
 					assert.Equal(t, traces[i], after.traceID())
 				}
 			})
@@ -253,19 +267,19 @@ func TestTraceTopicRecordsEveryConsume(t *testing.T) {
 
 func TestTraceTopicRecordsPullFrom(t *testing.T) {
 	t.Parallel()
-	r := newNativeRig(t, harness.Constructor)
-	sent, c := r.Send(t.Context(), r.Producer(), r.Message()), r.Pull()
+	h := newNativeHarness(t, harness.Constructor)
+	sent, c := h.Send(t.Context(), h.Producer(), h.Message()), h.Pull()
 	harness.Until(t, "a pull that brings the message", func() bool {
 		result, err := c.PullFrom(t.Context(), sent.MessageQueue, sent.QueueOffset, 1)
 		return err == nil && len(result.GetMessageExts()) > 0
 	})
-	r.record("SubAfter", sent.MsgID).has(t, "group", r.Group, "success", "true", "request", r.Span("deliver").ID())
+	h.record("SubAfter", sent.MsgID).has(t, "group", h.Group, "success", "true", "request", h.Span("deliver").ID())
 }
 
 func TestTraceTopicRecordsEachAttempt(t *testing.T) {
 	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := newNativeRig(t, way)
-		r.Push(func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+		h := newNativeHarness(t, way)
+		h.Push(func(_ context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 			switch msgs[0].ReconsumeTimes {
 			case 0:
 				return consumer.ConsumeRetryLater, nil
@@ -275,8 +289,8 @@ func TestTraceTopicRecordsEachAttempt(t *testing.T) {
 				return consumer.ConsumeSuccess, nil
 			}
 		})
-		id := r.Send(r.Caller(), r.Producer(), r.Message()).MsgID
-		before, after, spans := r.records("SubBefore", id, 3), r.records("SubAfter", id, 3), r.Spans("process", 3)
+		id := h.Send(h.Caller(), h.Producer(), h.Message()).MsgID
+		before, after, spans := h.records("SubBefore", id, 3), h.records("SubAfter", id, 3), h.Spans("process", 3)
 		for i, code := range []string{"4", "2", "0"} {
 			before[i].has(t, "retries", fmt.Sprint(i), "request", spans[i].ID())
 			after[i].has(t, "code", code, "success", fmt.Sprint(code == "0"), "request", spans[i].ID())
@@ -286,74 +300,74 @@ func TestTraceTopicRecordsEachAttempt(t *testing.T) {
 
 func TestTraceTopicLeavesOutTheNamespace(t *testing.T) {
 	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := newNativeRig(t, way)
-		r.Cluster.CreateTopic(t, "shop%"+r.Topic, 1)
-		r.Consume(consumer.WithNamespace("shop"))
-		id := r.Send(t.Context(), r.Producer(producer.WithNamespace("shop")), r.Message()).MsgID
-		r.record("Pub", id).has(t, "topic", r.Topic, "group", r.ProducerGroup())
-		r.record("SubAfter", id).has(t, "group", r.Group)
+		h := newNativeHarness(t, way)
+		h.Cluster.CreateTopic(t, "shop%"+h.Topic, 1)
+		h.Consume(consumer.WithNamespace("shop"))
+		id := h.Send(t.Context(), h.Producer(producer.WithNamespace("shop")), h.Message()).MsgID
+		h.record("Pub", id).has(t, "topic", h.Topic, "group", h.ProducerGroup())
+		h.record("SubAfter", id).has(t, "group", h.Group)
 	})
 }
 
 func TestTraceTopicFollowsTheHooksOptions(t *testing.T) {
 	t.Parallel()
-	r := newNativeRig(t, harness.Option, otelmq.WithHooks(hooks.WithoutKeys(), hooks.WithLinksOnly(),
+	h := newNativeHarness(t, harness.Option, otelmq.WithHooks(hooks.WithoutKeys(), hooks.WithLinksOnly(),
 		hooks.WithFilter(func(m *primitive.Message) bool { return m.GetTags() != "noise" })))
-	p, deliveries := r.Producer(), r.Consume()
-	r.Send(t.Context(), p, r.Message("TAGS", "noise"))
+	p, deliveries := h.Producer(), h.Consume()
+	h.Send(t.Context(), p, h.Message("TAGS", "noise"))
 	harness.Next(t, deliveries)
-	id := r.Send(t.Context(), p, r.Message("KEYS", "ann@example.com")).MsgID
+	id := h.Send(t.Context(), p, h.Message("KEYS", "ann@example.com")).MsgID
 
-	r.record("Pub", id).has(t, "keys", r.Span("send").Trace())
-	r.record("SubAfter", id).has(t, "keys", "null", "request", r.Span("process").ID())
-	assert.Empty(t, r.byKey("ann@example.com"))
-	assert.EqualValues(t, 2, r.Tel.TraceTopicStats().Ended)
+	h.record("Pub", id).has(t, "keys", h.Span("send").Trace())
+	h.record("SubAfter", id).has(t, "keys", "null", "request", h.Span("process").ID())
+	assert.Empty(t, h.byKey("ann@example.com"))
+	assert.EqualValues(t, 2, h.Tel.TraceTopicStats().Ended)
 }
 
 func TestTraceTopicIgnoresSampling(t *testing.T) {
 	harness.Each(t, func(t *testing.T, way harness.Way) {
-		r := newNativeRig(t, way, otelmq.WithSampler(sdktrace.NeverSample()))
-		r.Consume()
-		sent := r.Send(t.Context(), r.Producer(), r.Message("TAGS", "paid"))
-		pub := r.record("Pub", sent.MsgID)
-		pub.has(t, "tag", "paid", "offsetID", sent.OffsetMsgID, "broker", r.Cluster.BrokerAddr)
-		assert.Equal(t, pub.traceID(), r.record("SubAfter", sent.MsgID).traceID())
-		assert.Empty(t, r.Exported())
+		h := newNativeHarness(t, way, otelmq.WithSampler(sdktrace.NeverSample()))
+		h.Consume()
+		sent := h.Send(t.Context(), h.Producer(), h.Message("TAGS", "paid"))
+		pub := h.record("Pub", sent.MsgID)
+		pub.has(t, "tag", "paid", "offsetID", sent.OffsetMsgID, "broker", h.Cluster.BrokerAddr)
+		assert.Equal(t, pub.traceID(), h.record("SubAfter", sent.MsgID).traceID())
+		assert.Empty(t, h.Exported())
 	})
 }
 
 func TestTraceTopicWithOTLPOff(t *testing.T) {
 	t.Setenv("OTEL_TRACES_EXPORTER", "none")
-	r := newNativeRig(t, harness.Option)
-	r.Consume()
-	id := r.Send(t.Context(), r.Producer(), r.Message("TAGS", "paid")).MsgID
-	r.record("Pub", id).has(t, "tag", "paid")
-	r.record("SubAfter", id).has(t, "group", r.Group)
-	assert.Empty(t, r.Collector.Requests())
-	assert.Zero(t, r.Tel.Stats())
+	h := newNativeHarness(t, harness.Option)
+	h.Consume()
+	id := h.Send(t.Context(), h.Producer(), h.Message("TAGS", "paid")).MsgID
+	h.record("Pub", id).has(t, "tag", "paid")
+	h.record("SubAfter", id).has(t, "group", h.Group)
+	assert.Empty(t, h.Collector.Requests())
+	assert.Zero(t, h.Tel.Stats())
 }
 
 func TestTraceTopicThroughASpanProcessor(t *testing.T) {
 	t.Parallel()
-	r := harness.New(t, harness.Untraced)
-	config := ownTraceTopic(t, r.Cluster)
-	processor, err := otelmq.NewSpanProcessor(t.Context(), otelmq.WithEndpoint(r.Collector.GRPCURL()), otelmq.WithTraceTopic(config))
+	h := harness.New(t, harness.Untraced)
+	config := ownTraceTopic(t, h.Cluster)
+	processor, err := otelmq.NewSpanProcessor(t.Context(), otelmq.WithEndpoint(h.Collector.GRPCURL()), otelmq.WithTraceTopic(config))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = processor.Shutdown(t.Context()) })
 	sampler := new(firstSpanSampler)
-	h := hooks.New(hooks.WithTracerProvider(
+	own := hooks.New(hooks.WithTracerProvider(
 		sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(processor), sdktrace.WithSampler(sampler))))
-	r.Consume(h.ConsumerOption())
-	p, reader := r.Producer(h.ProducerOption()), readNative(r, config.TraceTopic)
+	h.Consume(own.ConsumerOption())
+	p, reader := h.Producer(own.ProducerOption()), readNative(h, config.TraceTopic)
 
 	for range 2 {
-		id := r.Send(t.Context(), p, r.Message()).MsgID
+		id := h.Send(t.Context(), p, h.Message()).MsgID
 		reader.wait(processor.ForceFlush, "Pub", id, 1)
 		reader.wait(processor.ForceFlush, "SubAfter", id, 1)
 	}
 	assert.Equal(t, otelmq.Stats{Ended: 1, Exported: 1}, processor.Stats())
 	assert.Equal(t, otelmq.Stats{Ended: 4, Exported: 4}, processor.TraceTopicStats())
-	assert.Zero(t, r.Tel.TraceTopicStats(), "another provider's handle")
+	assert.Zero(t, h.Tel.TraceTopicStats(), "another provider's handle")
 }
 
 type firstSpanSampler struct{ asked atomic.Bool }
@@ -369,28 +383,28 @@ func (s *firstSpanSampler) ShouldSample(sdktrace.SamplingParameters) sdktrace.Sa
 
 func TestTraceTopicDoesNotRecordItsOwnReaders(t *testing.T) {
 	t.Parallel()
-	r := newNativeRig(t, harness.Option)
-	reader := r.With(func(other *harness.Harness) { other.Topic = r.config.TraceTopic })
+	h := newNativeHarness(t, harness.Option)
+	reader := h.With(func(other *harness.Harness) { other.Topic = h.config.TraceTopic })
 	reader.Consume()
-	r.record("Pub", r.Send(t.Context(), r.Producer(), r.Message()).MsgID)
+	h.record("Pub", h.Send(t.Context(), h.Producer(), h.Message()).MsgID)
 	reader.Span("process")
-	assert.EqualValues(t, 1, r.Tel.TraceTopicStats().Ended)
+	assert.EqualValues(t, 1, h.Tel.TraceTopicStats().Ended)
 }
 
 func TestTraceTopicBatchesByBytes(t *testing.T) {
 	t.Parallel()
-	r := newNativeRig(t, harness.Constructor)
+	h := newNativeHarness(t, harness.Constructor)
 	msgs := make([]*primitive.Message, 400)
 	for i := range msgs {
-		msgs[i] = r.Message("UNIQ_KEY", fmt.Sprint("id", i), "KEYS", fmt.Sprintf("shared %0100d", i))
+		msgs[i] = h.Message("UNIQ_KEY", fmt.Sprint("id", i), "KEYS", fmt.Sprintf("shared %0100d", i))
 	}
-	r.Send(t.Context(), r.Producer(), msgs...)
-	require.NoError(t, flushPatiently(r.Tel.Flush))
-	harness.Until(t, "every record", func() bool { return len(r.byKey("shared")) >= len(msgs) })
+	h.Send(t.Context(), h.Producer(), msgs...)
+	require.NoError(t, flushPatiently(h.Tel.Flush))
+	harness.Until(t, "every record", func() bool { return len(h.byKey("shared")) >= len(msgs) })
 
-	assert.Len(t, r.byKey("shared"), len(msgs), "a key is indexed once in a trace message")
-	assert.Greater(t, len(r.stored()), 1, "these keys do not fit in one message's properties")
-	assert.Less(t, len(r.stored()), len(msgs)/10)
+	assert.Len(t, h.byKey("shared"), len(msgs), "a key is indexed once in a trace message")
+	assert.Greater(t, len(h.stored()), 1, "these keys do not fit in one message's properties")
+	assert.Less(t, len(h.stored()), len(msgs)/10)
 }
 
 // hostileText is made of what a record's layout, or a message's properties, give a meaning to.
@@ -419,20 +433,20 @@ func thirtyKilobytesOfKeys() string {
 func TestTraceTopicDecodesWhateverAMessageHolds(t *testing.T) {
 	t.Parallel()
 	random := rand.New(rand.NewPCG(1, 2))
-	r := newNativeRig(t, harness.Constructor)
-	deliveries := r.Consume()
+	h := newNativeHarness(t, harness.Constructor)
+	deliveries := h.Consume()
 	var ids []string
 	for range 6 {
 		group := producer.WithGroupName("g" + hostileText(random))
-		p, transactions := r.Producer(group), r.TransactionProducer(harness.Deciding(primitive.RollbackMessageState, primitive.RollbackMessageState), group)
+		p, transactions := h.Producer(group), h.TransactionProducer(harness.Deciding(primitive.RollbackMessageState, primitive.RollbackMessageState), group)
 		for i := range 25 {
 			id := cluster.Name("id")
 			ids = append(ids, id)
-			msg := r.Message("UNIQ_KEY", id, "TAGS", hostileText(random), "KEYS", hostileText(random))
+			msg := h.Message("UNIQ_KEY", id, "TAGS", hostileText(random), "KEYS", hostileText(random))
 			// A broker may refuse any of these, which is recorded too.
 			switch i % 12 {
 			case 1:
-				msg = r.Message("UNIQ_KEY", id, "KEYS", thirtyKilobytesOfKeys())
+				msg = h.Message("UNIQ_KEY", id, "KEYS", thirtyKilobytesOfKeys())
 			case 2:
 				msg.Topic += "\x01\xff\x02"
 			case 3, 4:
@@ -442,13 +456,13 @@ func TestTraceTopicDecodesWhateverAMessageHolds(t *testing.T) {
 			_, _ = p.SendSync(t.Context(), msg)
 		}
 	}
-	r.record("SubAfter", r.Send(t.Context(), r.Producer(), r.Message()).MsgID)
+	h.record("SubAfter", h.Send(t.Context(), h.Producer(), h.Message()).MsgID)
 	harness.Until(t, "hostile messages to reach the consumer", func() bool { return len(deliveries) > len(ids)/4 })
 
 	pubs := map[string]int{}
 	harness.Until(t, "every Pub", func() bool {
 		clear(pubs)
-		for _, msg := range r.stored() {
+		for _, msg := range h.stored() {
 			records, err := decodeNative(string(msg.Body))
 			require.NoError(t, err)
 			keys := strings.Split(msg.GetKeys(), " ")
@@ -464,6 +478,6 @@ func TestTraceTopicDecodesWhateverAMessageHolds(t *testing.T) {
 	for _, id := range ids {
 		assert.Equal(t, 1, pubs[id], id)
 	}
-	stats := r.Tel.TraceTopicStats()
+	stats := h.Tel.TraceTopicStats()
 	assert.Zero(t, stats.Failed+stats.Dropped)
 }

@@ -2,6 +2,7 @@ package propagation_test
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -111,4 +112,40 @@ func FuzzExtract(f *testing.F) {
 		require.Equal(t, "mine", received.GetTags())
 		require.Equal(t, harness.IDOf(ctx), harness.IDOf(propagation.Extract(t.Context(), received)))
 	})
+}
+
+func TestFieldsInAnotherLetterCase(t *testing.T) {
+	msg := message(map[string]string{"Traceparent": traceparent, "TRACESTATE": "v=1", "Baggage": "k=v", "k": "v"})
+	ctx := propagation.Extract(t.Context(), msg)
+	assert.Equal(t, id, harness.IDOf(ctx))
+	assert.Equal(t, "k=v", baggage.FromContext(ctx).String())
+	assert.Equal(t, traceparent, propagation.Carrier{Message: msg}.Get("traceparent"))
+
+	propagation.Inject(baggage.ContextWithoutBaggage(ctx), msg)
+	assert.Equal(t, map[string]string{"traceparent": traceparent, "tracestate": "v=1", "k": "v"}, msg.GetProperties())
+}
+
+func TestTheExactSpellingWins(t *testing.T) {
+	stale := "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
+	for range 20 { // a map's order is random
+		assert.Equal(t, id, harness.IDOf(extract(map[string]string{"Traceparent": stale, "traceparent": traceparent, "TRACEPARENT": stale})))
+	}
+}
+
+func TestOtherPropertiesCostExtractNoAllocation(t *testing.T) {
+	msg := message(map[string]string{"traceparent": traceparent})
+	allocations := func() float64 {
+		return testing.AllocsPerRun(100, func() { propagation.Extract(t.Context(), msg) })
+	}
+	alone := allocations()
+	for i := range 50 {
+		msg.WithProperty(fmt.Sprint("KEY_", i), "v")
+	}
+	assert.Equal(t, alone, allocations())
+}
+
+func TestLargeBaggageKeepsTheMembersThatFit(t *testing.T) {
+	large := strings.Repeat("v", 9000)
+	bag := baggage.FromContext(extract(map[string]string{"baggage": "a=1, large=" + large + ", b=2;p"}))
+	assert.Equal(t, []string{"1", "", "2"}, []string{bag.Member("a").Value(), bag.Member("large").Value(), bag.Member("b").Value()})
 }

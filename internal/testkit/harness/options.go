@@ -24,7 +24,7 @@ func Outermost(interceptor primitive.Interceptor) consumer.Option {
 
 // WatchInstance returns an option, and the instance name that its latest consumer has.
 func WatchInstance() (consumer.Option, func() string) {
-	var name reflect.Value
-	return editOptions(consumer.WithInterceptor(), func(options reflect.Value) { name = options.FieldByName("InstanceName") }),
-		func() string { return name.String() }
+	var latest reflect.Value
+	return editOptions(consumer.WithInterceptor(), func(options reflect.Value) { latest = options }),
+		func() string { return latest.FieldByName("InstanceName").String() }
 }

@@ -30,11 +30,12 @@ var Pipelines = []Pipeline{StartPipeline, ProcessorPipeline, SDKPipeline}
 
 // A Setup is what a harness is made from. Change its fields before calling New.
 type Setup struct {
-	Way      Way
-	Pipeline Pipeline
-	Cluster  *cluster.Cluster // nil for cluster.New
-	Sampler  sdktrace.Sampler // nil for the default
-	Export   []otelmq.Option  // for Start or NewSpanProcessor; the SDK's pipeline takes none
+	Way       Way
+	Pipeline  Pipeline
+	Cluster   *cluster.Cluster       // nil for cluster.New
+	Sampler   sdktrace.Sampler       // nil for the default
+	Processor sdktrace.SpanProcessor // one more, or nil
+	Export    []otelmq.Option        // for Start or NewSpanProcessor; the SDK's pipeline takes none
 }
 
 // EachSetup is [Each] on every pipeline.
@@ -83,6 +84,9 @@ func (s Setup) New(t testing.TB, opts ...hooks.Option) *Harness {
 		if s.Sampler != nil {
 			export = append(export, otelmq.WithSampler(s.Sampler))
 		}
+		if s.Processor != nil {
+			export = append(export, otelmq.WithSpanProcessor(s.Processor))
+		}
 		h.Tel = Start(t, append(export, otelmq.WithHooks(opts...))...)
 		return h
 	case ProcessorPipeline:
@@ -100,6 +104,9 @@ func (s Setup) New(t testing.TB, opts ...hooks.Option) *Harness {
 	// The provider's own Shutdown does nothing once its context is cancelled.
 	t.Cleanup(func() { _ = processor.Shutdown(t.Context()) })
 	h.provider = sdktrace.NewTracerProvider(sdktrace.WithSampler(s.Sampler), sdktrace.WithSpanProcessor(processor))
+	if s.Processor != nil {
+		h.provider.RegisterSpanProcessor(s.Processor)
+	}
 	h.hooks = hooks.New(append([]hooks.Option{hooks.WithTracerProvider(h.provider)}, opts...)...)
 	return h
 }
