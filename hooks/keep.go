@@ -85,8 +85,8 @@ func (s *operationSpan) keepIfFailed() {
 }
 
 func (s *operationSpan) exportUnsampled() bool {
-	s.readCustomAttributes()
 	if s.direct() {
+		s.readCustomAttributes()
 		s.SpanContext, s.Export = sampled(s.SpanContext), true
 		s.handOver(0)
 		return true

@@ -74,7 +74,9 @@ func (c *client) startSend(ctx context.Context, kind operation.Kind, msg *primit
 		s.span.init(c, kind, topic, c.metrics.measuresSends(ctx))
 		s.span.readMessage(s.outgoing.Properties, body, true)
 		s.span.source, s.span.Links = msg, sc.links
-		s.span.start(sc.parent)
+		if s.span.start(sc.parent); s.span.SpanContext.SpanID() != s.span.Parent.SpanID() {
+			s.outgoing.SpanID = s.span.SpanContext.SpanID()
+		}
 	}
 	s.carried = trace.SpanContextFromContext(s.span.ctx)
 	c.inject(s.span.ctx, &sc, &s.outgoing, message.MaxProperties)
@@ -94,7 +96,9 @@ func (s *send) useCopy(msg *primitive.Message) {
 	if s.body != nil {
 		body = s.body
 	}
-	s.addCopy(msg, body)
+	if s.addCopy(msg, body); s.client.callsUserCode {
+		s.copies[0].Expose()
+	}
 	if s.span.source != nil {
 		s.span.source = s.wire[0] // which the user cannot have reused by the time a reply comes
 	}

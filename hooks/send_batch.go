@@ -107,6 +107,9 @@ func (s *send) startBatch(ctx context.Context, topic string, parts []message.Par
 func (s *send) startCreate(ctx context.Context, create *operationSpan, body []byte, room int) (growth int) {
 	c, out := s.client, &s.outgoing
 	sc := c.sendContextOf(ctx, out)
+	if own := trace.SpanContextFromContext(sc.own); own.IsValid() && out.RemoveLeftContext(own.SpanID()) {
+		sc = c.sendContextOf(ctx, out)
+	}
 	if create.client == nil {
 		return c.inject(sc.parent, &sc, out, room)
 	}

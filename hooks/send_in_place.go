@@ -101,7 +101,7 @@ func (p *producerHook) swapAndSend(ctx context.Context, s *inPlaceSend, next pri
 		id, restore := s.outgoing.Swap(s.message, s.body)
 		s.swappedID.Store(&id)
 		// After an async send the message is the callback's, unless an outer send still has it.
-		if s.oneWay || nested && !s.request {
+		if s.oneWay || (nested || message.IsExposedCopy(s.message)) && !s.request {
 			defer restore()
 		}
 	}

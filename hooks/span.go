@@ -63,11 +63,8 @@ func (s *operationSpan) start(parent context.Context) {
 		s.startOrdinary(parent, earlier)
 	}
 	s.traced = s.SpanContext.SpanID() != s.Parent.SpanID() && (s.pipeline == nil || !s.pipeline.NoSpans || s.pipeline.Records)
-	if s.recording {
+	if s.recording && s.direct() {
 		s.readCustomAttributes()
-		if !s.direct() {
-			s.span.SetAttributes(s.Custom...)
-		}
 	}
 }
 
@@ -99,6 +96,10 @@ func (s *operationSpan) startOrdinary(parent context.Context, earlier bool) {
 	}
 	s.ctx, s.span = s.client.tracer.Start(parent, s.Name, opts...)
 	s.SpanContext, s.recording, s.startLinks = s.span.SpanContext(), s.span.IsRecording(), len(s.Links)
+	if s.recording && s.client.attributes != nil {
+		s.readCustomAttributes()
+		s.span.SetAttributes(s.Custom...)
+	}
 	if s.pipeline == nil {
 		s.pipeline = s.client.findPipeline(s.span.TracerProvider(), false)
 	}
@@ -150,7 +151,10 @@ func (s *operationSpan) endOrdinary(opts ...trace.SpanEndOption) {
 			s.span.SetStatus(codes.Error, failure.Description)
 		}
 	}
-	s.span.SetAttributes(append(*attrs, s.Custom...)...) // again, as they may replace these too
+	for _, custom := range s.Custom {
+		*attrs = slices.DeleteFunc(*attrs, func(kv attribute.KeyValue) bool { return kv.Key == custom.Key })
+	}
+	s.span.SetAttributes(*attrs...)
 	if e := s.Outcome.Exception; e != nil {
 		s.span.AddEvent(semconv.ExceptionEventName, trace.WithAttributes(e.Attributes()...))
 	}

@@ -14,6 +14,7 @@ type Copy struct {
 	Message primitive.Message
 
 	original   *primitive.Message
+	exposed    bool
 	body       []byte // the copy's, as it was made
 	sent       Properties
 	replaced   Properties        // the user's context, which is not among sent
@@ -53,6 +54,9 @@ func (c *Copy) Reset() {
 // made to the copy, as they would have done without us. It writes nothing else.
 func (c *Copy) WriteBack() {
 	from, to := &c.Message, c.original
+	if c.exposed {
+		exposedCopies.Delete(from)
+	}
 	update(&to.Topic, from.Topic)
 	update(&to.Flag, from.Flag)
 	update(&to.TransactionId, from.TransactionId)

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
+	"go.opentelemetry.io/otel/trace"
 )
 
 // An Outgoing is the properties of a message that is being sent: the user's, and
@@ -17,6 +18,8 @@ type Outgoing struct {
 	Properties Properties
 	// Omitted says what Inject left out, and why.
 	Omitted error
+	// SpanID is that of the send, if it has a span of its own.
+	SpanID trace.SpanID
 
 	codec       *Codec
 	stale       []string // keys of Properties that belong to the context which is replaced

@@ -9,6 +9,7 @@ import (
 	"weak"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
 )
@@ -21,37 +22,91 @@ type swap struct {
 	users           map[string]string // which the user may still change
 	usersBefore     Properties
 	body, usersBody []byte // of an encoded batch
+	spanID          trace.SpanID
 }
 
-// A message has one slot for as long as it lives, however often it is sent. The
-// message's lock guards the slot's content.
-type slot struct{ *swap }
+// swaps holds one entry for a message for as long as that lives, however often it
+// is sent. The message's lock guards a swap's contents.
+var swaps = struct {
+	sync.Mutex
+	byMessage map[weak.Pointer[primitive.Message]]*swap
+	bySpan    map[trace.SpanID]weak.Pointer[primitive.Message]
+}{byMessage: map[weak.Pointer[primitive.Message]]*swap{}, bySpan: map[trace.SpanID]weak.Pointer[primitive.Message]{}}
 
-var (
-	slots    sync.Map // weak.Pointer[primitive.Message] to *slot
-	anySlots atomic.Bool
-)
+var anySwaps atomic.Bool
 
-func slotOf(msg *primitive.Message) *slot {
+// setSwap takes nil for a message that has the user's map again.
+func setSwap(msg *primitive.Message, s *swap) {
 	key := weak.Make(msg)
-	s, known := slots.LoadOrStore(key, new(slot))
-	if !known {
-		anySlots.Store(true)
-		runtime.AddCleanup(msg, func(key weak.Pointer[primitive.Message]) { slots.Delete(key) }, key)
+	swaps.Lock()
+	defer swaps.Unlock()
+	if known := forgetSpan(key); !known {
+		anySwaps.Store(true)
+		runtime.AddCleanup(msg, forgetMessage, key)
 	}
-	return s.(*slot)
+	if swaps.byMessage[key] = s; s != nil && s.spanID.IsValid() {
+		swaps.bySpan[s.spanID] = key
+	}
+}
+
+func forgetSpan(key weak.Pointer[primitive.Message]) (known bool) {
+	s, known := swaps.byMessage[key]
+	if s != nil {
+		delete(swaps.bySpan, s.spanID)
+	}
+	return known
+}
+
+func forgetMessage(key weak.Pointer[primitive.Message]) {
+	swaps.Lock()
+	defer swaps.Unlock()
+	forgetSpan(key)
+	delete(swaps.byMessage, key)
 }
 
 // swapOf returns nil unless current, the map of msg, is ours.
 func swapOf(msg *primitive.Message, current map[string]string) *swap {
 	// A new message has no id and no context, and so costs no weak pointer.
-	if !anySlots.Load() || current[KeyID] == "" && !msg.Batch && !hasMarkedKey(current) {
+	if !anySwaps.Load() || current[KeyID] == "" && !msg.Batch && !hasMarkedKey(current) {
 		return nil
 	}
-	if s, ok := slots.Load(weak.Make(msg)); ok && s.(*slot).swap != nil && sameMap(s.(*slot).ours, current) {
-		return s.(*slot).swap
+	key := weak.Make(msg)
+	swaps.Lock()
+	defer swaps.Unlock()
+	if s := swaps.byMessage[key]; s != nil && sameMap(s.ours, current) {
+		return s
 	}
 	return nil
+}
+
+// RemoveLeftContext is Read for a message of a batch that the client has encoded,
+// which leaves only its span's id to tell a context that we left on it. It reports
+// whether the context was one.
+func (o *Outgoing) RemoveLeftContext(spanID trace.SpanID) bool {
+	if !anySwaps.Load() || o.Properties.FromBroker() {
+		return false
+	}
+	swaps.Lock()
+	key := swaps.bySpan[spanID]
+	s := swaps.byMessage[key]
+	swaps.Unlock()
+	if s == nil {
+		return false
+	}
+	if msg := key.Value(); msg != nil {
+		_, lock := clientcompat.Properties(msg)
+		lock.RLock()
+		defer lock.RUnlock()
+	}
+	current := o.Properties.toMap()
+	for _, p := range s.added {
+		if current[p.Key] == p.Value {
+			current[p.Key] = p.Value // with its marked key
+		}
+	}
+	o.stale = nil
+	o.read(current, s)
+	return true
 }
 
 func hasMarkedKey(m map[string]string) bool {
@@ -157,7 +212,7 @@ func (o *Outgoing) Swap(msg *primitive.Message, body []byte) (id string, restore
 	}
 
 	sent, before, bodyBefore := o.AppendWire(make(Properties, 0, len(o.Properties)+len(o.added))), *field, msg.Body
-	s := &swap{ours: sent.toMap(), added: sent[len(sent)-len(o.added):], replaced: o.replaced(), users: before}
+	s := &swap{ours: sent.toMap(), added: sent[len(sent)-len(o.added):], replaced: o.replaced(), users: before, spanID: o.SpanID}
 	if earlier != nil {
 		s.users = earlier.users
 	}
@@ -165,8 +220,8 @@ func (o *Outgoing) Swap(msg *primitive.Message, body []byte) (id string, restore
 	if body != nil {
 		s.body, s.usersBody, msg.Body = body, earlier.originalBody(msg), body
 	}
-	slot := slotOf(msg)
-	slot.swap, *field = s, s.ours
+	*field = s.ours
+	setSwap(msg, s)
 
 	return id, func() {
 		lock.Lock()
@@ -175,7 +230,8 @@ func (o *Outgoing) Swap(msg *primitive.Message, body []byte) (id string, restore
 			msg.Body = bodyBefore
 		}
 		if sameMap(*field, s.ours) {
-			slot.swap, *field = earlier, before
+			*field = before
+			setSwap(msg, earlier)
 			applyLocked(field, earlier, sent.changesTo(s.ours)...)
 		}
 	}

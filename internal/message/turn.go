@@ -56,3 +56,18 @@ func goroutine() string {
 	name, _, _ := strings.Cut(string(stack[:runtime.Stack(stack[:], false)]), "[")
 	return name
 }
+
+// Copies that the user's interceptors or selector can see, and so send themselves.
+var exposedCopies sync.Map
+
+// Expose notes that the user's code can see c, until [Copy.WriteBack].
+func (c *Copy) Expose() {
+	c.exposed = true
+	exposedCopies.Store(&c.Message, nil)
+}
+
+// IsExposedCopy reports whether msg is a copy that an outer send has yet to send.
+func IsExposedCopy(msg *primitive.Message) bool {
+	_, ok := exposedCopies.Load(msg)
+	return ok
+}

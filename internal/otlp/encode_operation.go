@@ -50,7 +50,7 @@ func (e *Encoder) Encode(op *operation.Operation, user sdktrace.ReadOnlySpan) {
 		}
 	}
 	if user != nil {
-		b = appendContents(b, user)
+		b = appendEventsAndLinks(b, user)
 	}
 	if exception := op.Outcome.Exception; exception != nil {
 		b = appendEvent(b, &sdktrace.Event{Name: semconv.ExceptionEventName, Time: end, Attributes: exception.Attributes()})
@@ -60,6 +60,15 @@ func (e *Encoder) Encode(op *operation.Operation, user sdktrace.ReadOnlySpan) {
 }
 
 func (e *Encoder) writeAttributes(op *operation.Operation) {
+	if slices.ContainsFunc(e.replaced, mayReplaceOurs) {
+		// The outcome comes after the handler, as it does in the SDK, and leaves it only its own error type.
+		var outcome operation.KeyValues
+		op.WriteEndAttributes(&outcome)
+		e.replaced = slices.DeleteFunc(slices.Clone(e.replaced), func(kv attribute.KeyValue) bool {
+			return kv.Key != operation.KeyErrorType && hasKey(outcome, kv.Key)
+		})
+	}
+	e.Buffer = appendAttributes(e.Buffer, spanAttributes, e.replaced)
 	if len(op.Custom) > 0 {
 		e.replaced = slices.Clip(e.replaced)
 		for _, kv := range slices.Backward(op.Custom) { // the last of a key wins, as in the SDK
@@ -92,13 +101,15 @@ func encodedAttributes(t *operation.Template) []byte {
 	return *t.Encoded.Load()
 }
 
-func (e *Encoder) keeps(key attribute.Key) bool {
-	for i := range e.replaced {
-		if e.replaced[i].Key == key {
-			return false
+func (e *Encoder) keeps(key attribute.Key) bool { return !hasKey(e.replaced, key) }
+
+func hasKey(attrs []attribute.KeyValue, key attribute.Key) bool {
+	for i := range attrs {
+		if attrs[i].Key == key {
+			return true
 		}
 	}
-	return true
+	return false
 }
 
 // String implements [operation.AttributeWriter].

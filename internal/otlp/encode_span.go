@@ -37,7 +37,8 @@ func AppendSpan(b []byte, s sdktrace.ReadOnlySpan) []byte {
 	b, start := open(b, scopeSpansSpans, 2)
 	sc, parent := s.SpanContext(), s.Parent()
 	b = appendHeader(b, &sc, &parent, s.Name(), s.SpanKind(), s.StartTime(), s.EndTime())
-	b = appendContents(b, s)
+	b = appendAttributes(b, spanAttributes, s.Attributes())
+	b = appendEventsAndLinks(b, s)
 	b = appendCount(b, spanDroppedLinks, s.DroppedLinks())
 	return finish(appendStatus(b, s.Status()), start, 2)
 }
@@ -54,8 +55,7 @@ func appendHeader(b []byte, sc, parent *trace.SpanContext, name string, kind tra
 	return appendFlags(b, spanFlags, sc.TraceFlags(), parent.IsRemote())
 }
 
-func appendContents(b []byte, s sdktrace.ReadOnlySpan) []byte {
-	b = appendAttributes(b, spanAttributes, s.Attributes())
+func appendEventsAndLinks(b []byte, s sdktrace.ReadOnlySpan) []byte {
 	b = appendCount(b, spanDroppedAttributes, s.DroppedAttributes())
 	for _, e := range s.Events() {
 		b = appendEvent(b, &e)
