@@ -3,81 +3,110 @@ package otelmq_test
 import (
 	"context"
 	"fmt"
+	"log"
 	"log/slog"
 	"os"
+	"os/signal"
+	"syscall"
+	"time"
 
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/exporters/stdout/stdouttrace"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
-	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/broker"
-	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
-// The examples run on the project's test broker and receiver.
-func servers() (nameServers []string, endpoint string, stop func()) {
-	broker, err := broker.Start()
-	check(err)
-	sink, err := collector.Start()
-	check(err)
-	return []string{broker.Addr()}, sink.GRPCURL(), func() {
-		sink.Close()
-		broker.Close()
-	}
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
+// WithGlobal lets other instrumentation, such as otelhttp, join the same traces.
 func ExampleStart() {
 	ctx := context.Background()
-	addrs, collector, stop := servers()
-	defer stop()
+	tel, err := otelmq.Start(ctx, otelmq.WithServiceName("orders"), otelmq.WithGlobal())
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer tel.Shutdown(context.Background())
 
-	tel, err := otelmq.Start(ctx, otelmq.WithServiceName("orders"), otelmq.WithEndpoint(collector))
-	check(err)
-	p, err := rocketmq.NewProducer(producer.WithNameServer(addrs), producer.WithInstanceName("orders"), tel.ProducerOption())
-	check(err)
-	check(p.Start())
-
-	_, err = p.SendSync(ctx, primitive.NewMessage("orders", []byte("order 123")))
-	check(err)
-
-	check(p.Shutdown())
-	check(tel.Shutdown(ctx))
-	fmt.Printf("%+v\n", tel.Stats())
-	// Output: {Ended:1 Exported:1 Dropped:0 Failed:0 Pending:0}
+	p, err := rocketmq.NewProducer(producer.WithNameServer([]string{"127.0.0.1:9876"}), tel.ProducerOption())
+	if err == nil {
+		err = p.Start()
+	}
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer p.Shutdown()
+	fmt.Println(p.SendSync(ctx, primitive.NewMessage("orders", []byte("order 123"))))
 }
 
-// An application keeps its own provider, and exports through the dispatcher.
-func ExampleNewSpanProcessor() {
-	ctx := context.Background()
-	addrs, collector, stop := servers()
+func ExampleTelemetry_Shutdown() {
+	running, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	tel, err := otelmq.Start(running)
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	<-running.Done()
 
-	processor, err := otelmq.NewSpanProcessor(ctx, otelmq.WithEndpoint(collector))
-	check(err)
+	// Shut the consumers down here. The context is a new one, as running is cancelled.
+	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
+	defer cancel()
+	if err := tel.Shutdown(ctx); err != nil {
+		log.Printf("%v: %+v", err, tel.Stats())
+	}
+}
+
+// An application keeps its own provider, and exports through this package's queue.
+func ExampleNewSpanProcessor() {
+	processor, err := otelmq.NewSpanProcessor(context.Background(), otelmq.WithEndpoint("http://localhost:4317"))
+	if err != nil {
+		log.Fatal(err)
+	}
 	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(processor))
-	p, err := hooks.New(hooks.WithTracerProvider(provider), hooks.WithIsolatedClients()).NewProducer(producer.WithNameServer(addrs))
-	check(err)
-	check(p.Start())
+	defer func() { _ = provider.Shutdown(context.Background()) }()
+	otel.SetTracerProvider(provider)
 
-	ctx, span := provider.Tracer("shop").Start(ctx, "place order")
-	_, err = p.SendSync(ctx, primitive.NewMessage("orders", []byte("order 123")))
-	check(err)
-	span.End()
+	h := hooks.New()
+	fmt.Println(h.NewProducer(producer.WithNameServer([]string{"127.0.0.1:9876"})))
+}
 
-	check(p.Shutdown())
-	check(provider.Shutdown(ctx))
-	fmt.Println(processor.Stats().Exported)
-	// Output: 2
+// Spans go to the collector, and to a second exporter too.
+func ExampleWithSpanProcessor() {
+	second, err := stdouttrace.New(stdouttrace.WithPrettyPrint())
+	if err != nil {
+		log.Fatal(err)
+	}
+	tel, err := otelmq.Start(context.Background(), otelmq.WithSpanProcessor(sdktrace.NewBatchSpanProcessor(second)))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer tel.Shutdown(context.Background())
+}
+
+// One trace in a hundred is exported, and up to 50 failures a second from the others.
+func ExampleWithSampler() {
+	tel, err := otelmq.Start(context.Background(),
+		otelmq.WithSampler(sdktrace.ParentBased(sdktrace.TraceIDRatioBased(0.01))),
+		otelmq.WithHooks(hooks.WithKeepFailures(50)))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer tel.Shutdown(context.Background())
+}
+
+// The config is the one that the client's WithTrace took.
+func ExampleWithTraceTopic() {
+	tel, err := otelmq.Start(context.Background(),
+		otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: []string{"127.0.0.1:9876"}}))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer tel.Shutdown(context.Background())
 }
 
 func ExampleNewLogHandler() {

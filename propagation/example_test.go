@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
+	otelpropagation "go.opentelemetry.io/otel/propagation"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
@@ -13,8 +14,8 @@ import (
 
 // An outbox stores a message in the same database transaction as the change
 // that it announces, and a relay sends it later. The stored properties keep the
-// trace: a traced producer continues it when its caller has no span.
-func Example_outbox() {
+// trace, so the message's consumers join the request that made it.
+func ExampleInject() {
 	ctx, request := sdktrace.NewTracerProvider().Tracer("shop").Start(context.Background(), "place order")
 	msg := primitive.NewMessage("orders", []byte("order 123"))
 	propagation.Inject(ctx, msg)
@@ -37,4 +38,15 @@ func ExampleExtract() {
 	ctx := propagation.Extract(context.Background(), &pulled.Message)
 	fmt.Println(trace.SpanContextFromContext(ctx).TraceID())
 	// Output: 0af7651916cd43dd8448eb211c80319c
+}
+
+// A Carrier lets you choose the propagator.
+func ExampleCarrier() {
+	ctx := trace.ContextWithSpanContext(context.Background(),
+		trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID{0xab}, SpanID: trace.SpanID{0xcd}}))
+	msg := primitive.NewMessage("orders", []byte("order 123"))
+
+	otelpropagation.TraceContext{}.Inject(ctx, propagation.Carrier{Message: msg})
+	fmt.Println(msg.GetProperty("traceparent"))
+	// Output: 00-ab000000000000000000000000000000-cd00000000000000-00
 }
