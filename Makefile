@@ -1,4 +1,4 @@
-MODULES := . example e2e
+MODULES := . example e2e guide
 CLIENT := github.com/apache/rocketmq-client-go/v2
 CLIENT_MASTER := v2.1.3-0.20251226070945-2173d070fd1b
 
@@ -20,7 +20,7 @@ test-master: .build/master.mod ## The library's tests, with the client's master 
 	go $(TEST) -modfile $< ./...
 
 test-real: .build/master.mod ## The same tests on RocketMQ, then Jaeger, Prometheus and Java; needs JDK 17 and Maven
-	scripts/with-rocketmq 5.5.1 sh -c 'go $(TEST) -p 1 ./... && go -C example $(TEST) ./... && go -C e2e $(TEST) -timeout 40m -tags real ./...'
+	scripts/with-rocketmq 5.5.1 sh -c 'go $(TEST) -p 1 ./... && go -C example $(TEST) ./... && go -C guide $(TEST) ./shop && go -C e2e $(TEST) -timeout 40m -tags real ./...'
 	scripts/with-rocketmq 4.9.7 go $(TEST) -p 1 -modfile $< ./...
 
 lint: ## Run go vet and golangci-lint on every module
