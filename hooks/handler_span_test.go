@@ -240,3 +240,20 @@ func TestALongErrorIsCut(t *testing.T) {
 		})
 	}
 }
+
+func TestAHandlerRecordsALongErrorItself(t *testing.T) {
+	long := errors.New(strings.Repeat("x", 3<<20))
+	t.Parallel()
+	for _, pipeline := range []harness.Pipeline{harness.StartPipeline, harness.ProcessorPipeline} {
+		t.Run(string(pipeline), func(t *testing.T) {
+			t.Parallel()
+			span := handleOnce(harness.Setup{Way: harness.Option, Pipeline: pipeline}.New(t), func(span trace.Span) (consumer.ConsumeResult, error) {
+				span.RecordError(long)
+				span.SetStatus(codes.Error, long.Error())
+				return consumer.ConsumeRetryLater, long
+			})
+			assert.Equal(t, "RECONSUME_LATER", span.Failure())
+			assert.Less(t, proto.Size(span.Span.Span), 64<<10)
+		})
+	}
+}

@@ -2,6 +2,7 @@ package hooks_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,7 +16,10 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/broker"
@@ -136,6 +140,27 @@ var programs = map[string]func(*transcript){
 		tr.noteResult(tr.Producer().SendSync(tr.Context(), tr.Message().WithDelayTimeLevel(1)))
 		tr.consume(2, failing(9), consumer.WithMaxReconsumeTimes(1))
 		tr.noteMessage("dead", &harness.Next(tr, deadLetters(tr.Harness).Consume()).Message)
+	},
+	"a handler that uses its span": func(tr *transcript) {
+		uses := []func(trace.Span){
+			func(s trace.Span) { s.SetName("renamed") },
+			func(s trace.Span) { s.SetStatus(codes.Ok, "") },
+			func(s trace.Span) { s.SetStatus(codes.Error, "") },
+			func(s trace.Span) { s.RecordError(errors.New("recorded")) },
+			func(s trace.Span) { s.AddEvent("reserved", trace.WithAttributes(attribute.Int("items", 2))) },
+			func(s trace.Span) { s.AddLink(trace.LinkFromContext(under(tr.Context(), idA))) },
+			func(s trace.Span) {
+				_, child := s.TracerProvider().Tracer("test").Start(trace.ContextWithSpan(tr.Context(), s), "child")
+				child.End()
+			},
+		}
+		tr.noteResult(tr.Producer().SendSync(tr.Context(), tr.messages(len(uses))...))
+		tr.consume(int32(len(uses)), func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+			span := trace.SpanFromContext(ctx)
+			span.SetAttributes(attribute.Int64("use", msgs[0].QueueOffset))
+			uses[msgs[0].QueueOffset](span)
+			return consumer.ConsumeRetryLater, errors.New("returned")
+		}, consumer.WithMaxReconsumeTimes(0))
 	},
 	"orderly": func(tr *transcript) {
 		tr.noteResult(tr.Producer().SendSync(tr.Context(), tr.messages(4)...))
