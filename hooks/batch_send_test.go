@@ -117,19 +117,21 @@ func TestABatchThatTheUserEncoded(t *testing.T) {
 }
 
 func TestALargeBatchLinksToEveryMessage(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
-		h := s.New(t)
-		msgs := make([]*primitive.Message, 1000)
-		for i := range msgs {
-			msgs[i] = h.Message()
-		}
-		h.Send(t.Context(), h.Producer(), msgs...)
-		assert.Len(t, byID(h.Spans("create", 1000)), 1000)
-		links := 1000
-		if s.Pipeline != harness.StartPipeline {
-			links = sdktrace.DefaultLinkCountLimit
-		}
-		assert.Len(t, h.Span("send").Linked(), links)
-		assert.EqualValues(t, 1000-links, h.Span("send").GetDroppedLinksCount())
-	}, harness.Option)
+	alone(t, func(t *testing.T) {
+		harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+			h := s.New(t)
+			msgs := make([]*primitive.Message, 1000)
+			for i := range msgs {
+				msgs[i] = h.Message()
+			}
+			h.Send(t.Context(), h.Producer(), msgs...)
+			assert.Len(t, byID(h.Spans("create", 1000)), 1000)
+			links := 1000
+			if s.Pipeline != harness.StartPipeline {
+				links = sdktrace.DefaultLinkCountLimit
+			}
+			assert.Len(t, h.Span("send").Linked(), links)
+			assert.EqualValues(t, 1000-links, h.Span("send").GetDroppedLinksCount())
+		}, harness.Option)
+	})
 }

@@ -76,14 +76,14 @@ func TestAHandlerCallsASuccessAnError(t *testing.T) {
 	})
 }
 
-func TestAHandlersAttributesOutrankOurs(t *testing.T) {
+func TestAHandlersAttributesOutrankAllButTheOutcome(t *testing.T) {
 	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
 		span := handleOnce(s.New(t), func(span trace.Span) (consumer.ConsumeResult, error) {
 			span.SetAttributes(attribute.Int("points", 10), attribute.String("messaging.message.id", "mine"),
 				attribute.String("messaging.system", "mine"), attribute.String("messaging.rocketmq.consume_result", "mine"))
 			return consumer.ConsumeSuccess, nil
 		})
-		span.Has(t, "points", "10", "m.message.id", "mine", "m.system", "mine", "r.consume_result", "mine", "r.message.tag", "paid")
+		span.Has(t, "points", "10", "m.message.id", "mine", "m.system", "mine", "r.consume_result", "CONSUME_SUCCESS", "r.message.tag", "paid")
 		assert.Len(t, span.GetAttributes(), len(span.Attrs()), "no key stands twice")
 	})
 }
@@ -208,7 +208,7 @@ func refusing(err error) producer.Option {
 
 func TestALongErrorIsCut(t *testing.T) {
 	long := errors.New("x" + strings.Repeat("订", 1<<20) + "\xff") // the cut falls inside a character
-	t.Parallel()
+	// Not parallel; see alone.
 	for name, fail := range map[string]func(*harness.Harness) string{
 		"a failure": func(h *harness.Harness) string {
 			return handleOnce(h, func(trace.Span) (consumer.ConsumeResult, error) { return consumer.ConsumeRetryLater, long }).GetStatus().GetMessage()

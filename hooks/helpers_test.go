@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -64,13 +65,17 @@ type callbackCall struct {
 	err    error
 }
 
-// sendAsync returns the callback's calls.
+// sendAsync returns the callback's calls. The test's end waits for the first, and
+// does not cancel the send, either of which would crash the client's v2.1.2.
 func sendAsync(ctx context.Context, t testing.TB, p rocketmq.Producer, msgs ...*primitive.Message) <-chan callbackCall {
 	t.Helper()
 	calls := make(chan callbackCall, 4)
-	require.NoError(t, p.SendAsync(ctx, func(ctx context.Context, result *primitive.SendResult, err error) {
+	var answered atomic.Bool
+	require.NoError(t, p.SendAsync(context.WithoutCancel(ctx), func(ctx context.Context, result *primitive.SendResult, err error) {
+		answered.Store(true)
 		calls <- callbackCall{ctx, result, err}
 	}, msgs...))
+	t.Cleanup(func() { harness.Until(t, "the callback", answered.Load) })
 	return calls
 }
 
@@ -150,6 +155,10 @@ func byID(spans []harness.Span) map[string]harness.Span {
 	}
 	return index
 }
+
+// alone runs a test that keeps the processor busy while no other runs. The
+// client's v2.1.2 ends the process if an async send's answer takes three seconds.
+func alone(t *testing.T, test func(*testing.T)) { t.Run("alone", test) }
 
 // stored returns the first n messages of h's topic, in their queue's order.
 func stored(h *harness.Harness, n int) []*primitive.MessageExt {

@@ -124,7 +124,7 @@ func TestAnInterceptorGivesEachMessageItsOwnMap(t *testing.T) {
 }
 
 func TestWhatAnInterceptorOrSelectorChangesReachesTheCaller(t *testing.T) {
-	eachMode(t, func(h *harness.Harness, _ string, send sendFunc) {
+	eachMode(t, func(h *harness.Harness, mode string, send sendFunc) {
 		p := h.Producer(
 			producer.WithInterceptor(before(func(m *primitive.Message) {
 				m.Flag, m.Body = 7, make([]byte, 5000)
@@ -137,7 +137,11 @@ func TestWhatAnInterceptorOrSelectorChangesReachesTheCaller(t *testing.T) {
 		send(h.Caller(), p, msg)
 
 		got := stored(h, 1)[0]
-		assert.Equal(h, map[string]string{"interceptor": "1", "selector": "1", "UNIQ_KEY": got.MsgId}, properties)
+		want := map[string]string{"interceptor": "1", "selector": "1", "UNIQ_KEY": got.MsgId}
+		if leavesContext(h, mode) {
+			delete(want, "selector") // which ran when the message had the option's map
+		}
+		assert.Equal(h, want, properties)
 		for _, m := range []*primitive.Message{msg, &got.Message} {
 			assert.Equal(h, "7 5000 1 1 ", fmt.Sprint(m.Flag, len(m.Body), " ", m.GetProperty("interceptor"), " ", m.GetProperty("selector"), " ", m.GetProperty("secret")))
 		}

@@ -62,7 +62,7 @@ func TestAFullMessageOfABatch(t *testing.T) {
 }
 
 func TestABatchAtItsLimit(t *testing.T) {
-	t.Parallel()
+	// Not parallel; see alone.
 	const limit, framing = 4 << 20, 22
 	for name, test := range map[string]struct{ messages, size, withContext int }{
 		"full":          {2, limit, 0},

@@ -1,6 +1,7 @@
 package hooks_test
 
 import (
+	"context"
 	"os"
 	"os/exec"
 	"runtime"
@@ -47,11 +48,15 @@ func TestAContextThatWeLeftCostsNoGrowingMemory(t *testing.T) {
 		// The broker refuses, so that neither it nor the client keeps anything.
 		setup := harness.Setup{Way: harness.Option, Pipeline: harness.StartPipeline, Sampler: sdktrace.NeverSample()}
 		h := withSendFault(t, setup, broker.Fault{Code: 13})
-		p, msg := h.Producer(), h.Message()
+		p, msg, answered := h.Producer(), h.Message(), make(chan struct{})
+		sendAndWait := func(msg *primitive.Message) {
+			require.NoError(t, p.SendAsync(t.Context(), func(context.Context, *primitive.SendResult, error) { answered <- struct{}{} }, msg))
+			<-answered
+		}
 		for name, send := range map[string]func(){
-			"RequestAsync":       func() { requestAsync(t.Context(), t, p, harness.Patience, msg) },
-			"SendAsync":          func() { harness.Next(t, sendAsync(t.Context(), t, p, msg)) },
-			"different messages": func() { harness.Next(t, sendAsync(t.Context(), t, p, h.Message())) },
+			"RequestAsync":       func() { harness.Next(t, requestAsync(t.Context(), t, p, harness.Patience, msg)) },
+			"SendAsync":          func() { sendAndWait(msg) },
+			"different messages": func() { sendAndWait(h.Message()) },
 		} {
 			// A leak shows in every round, and a buffer that fills only in some.
 			growth := make([]int, 0, 3)

@@ -183,17 +183,19 @@ func TestTimeInQueue(t *testing.T) {
 
 func TestTagsAndKeysMakeNoNamesOrSeries(t *testing.T) {
 	const messages = 1000
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
-		h := withMetrics(t, s)
-		p := h.Producer()
-		for i := range messages {
-			h.Send(t.Context(), p, h.Message("TAGS", fmt.Sprint("tag", i), "KEYS", fmt.Sprint("key", i)))
-		}
-		h.Consume()
-		h.expect(map[string]int{
-			"sent.messages T send": messages, "operation.duration T send": messages,
-			"consumed.messages G T process": messages, "time_in_queue G T process": messages, "process.duration G T process": messages,
-		})
-		assert.Equal(t, len(h.Spans("send", messages))+len(h.Spans("process", messages)), len(h.Exported()))
-	}, harness.Option)
+	alone(t, func(t *testing.T) {
+		harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+			h := withMetrics(t, s)
+			p := h.Producer()
+			for i := range messages {
+				h.Send(t.Context(), p, h.Message("TAGS", fmt.Sprint("tag", i), "KEYS", fmt.Sprint("key", i)))
+			}
+			h.Consume()
+			h.expect(map[string]int{
+				"sent.messages T send": messages, "operation.duration T send": messages,
+				"consumed.messages G T process": messages, "time_in_queue G T process": messages, "process.duration G T process": messages,
+			})
+			assert.Equal(t, len(h.Spans("send", messages))+len(h.Spans("process", messages)), len(h.Exported()))
+		}, harness.Option)
+	})
 }

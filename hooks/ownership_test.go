@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
-	"runtime"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -53,7 +52,7 @@ func TestACallbackRecyclesItsMessageBeforeTheSendReturns(t *testing.T) {
 
 func TestMessagesFromAPool(t *testing.T) {
 	const sends, poolSize = 200, 4
-	t.Parallel()
+	// Not parallel; see alone.
 	for name, reset := range map[string]func(*primitive.Message){
 		"zeroed":     func(m *primitive.Message) { *m = primitive.Message{} },
 		"a new map":  func(m *primitive.Message) { m.WithProperties(map[string]string{}) },
@@ -75,6 +74,7 @@ func TestMessagesFromAPool(t *testing.T) {
 						pool <- msg
 					}, msg))
 				}
+				harness.Until(t, "every callback", func() bool { return len(pool) == poolSize })
 				spans := byID(h.Spans("send", sends))
 				require.Len(t, spans, sends)
 				for _, got := range stored(h, sends) {
@@ -167,32 +167,34 @@ func raceDetectorIsOn() bool {
 
 func TestAMessageIsReadWhileItIsSentAgain(t *testing.T) {
 	const sends = 50
-	eachMode(t, func(h *harness.Harness, mode string, send sendFunc) {
-		p, msg := h.Producer(), h.Message("TAGS", "paid")
-		h.Send(h.Context(), p, msg) // from now on the client writes nothing to it
-		readers := []func() string{
-			msg.GetTags, msg.MarshallProperties,
-			func() string { return string(msg.Marshal()) },
-			func() string { return msg.GetProperties()["TAGS"] },
-		}
-		// String takes no lock, so the detector sees the one word in which the option swaps maps.
-		if h.Way.Constructs() || mode == "sync" || !raceDetectorIsOn() {
-			readers = append(readers, msg.String)
-		}
-		var wg sync.WaitGroup
-		var done atomic.Bool
-		defer wg.Wait()
-		defer done.Store(true)
-		wg.Go(func() {
-			for i := 0; !done.Load(); i++ {
-				assert.Contains(h, readers[i%len(readers)](), "paid")
-				runtime.Gosched()
+	alone(t, func(t *testing.T) {
+		eachMode(t, func(h *harness.Harness, mode string, send sendFunc) {
+			p, msg := h.Producer(), h.Message("TAGS", "paid")
+			h.Send(h.Context(), p, msg) // from now on the client writes nothing to it
+			readers := []func() string{
+				msg.GetTags, msg.MarshallProperties,
+				func() string { return string(msg.Marshal()) },
+				func() string { return msg.GetProperties()["TAGS"] },
 			}
+			// String takes no lock, so the detector sees the one word in which the option swaps maps.
+			if h.Way.Constructs() || mode == "sync" || !raceDetectorIsOn() {
+				readers = append(readers, msg.String)
+			}
+			var wg sync.WaitGroup
+			var done atomic.Bool
+			defer wg.Wait()
+			defer done.Store(true)
+			wg.Go(func() {
+				for i := 0; !done.Load(); i++ {
+					assert.Contains(h, readers[i%len(readers)](), "paid")
+					time.Sleep(time.Microsecond) // or the readers would starve the sends
+				}
+			})
+			for range sends {
+				send(withBaggage(h.Caller(), h, "k=v"), p, msg)
+			}
+			h.Spans("send", sends+1)
 		})
-		for range sends {
-			send(withBaggage(h.Caller(), h, "k=v"), p, msg)
-		}
-		h.Spans("send", sends+1)
 	})
 }
 

@@ -8,11 +8,9 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
@@ -30,30 +28,32 @@ var seeds = flag.Int("seeds", 60, "how many random programs to run")
 
 func TestRandomProgramsSeeTheSameTracedAndUntraced(t *testing.T) {
 	const steps = 30
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
-		base := s.On(cluster.Embedded(t)).New(t)
-		for seed := range *seeds {
-			passed := t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-				h := base.With(func(h *harness.Harness) { h.TB = t })
-				plain, traced := newRandomProgram(untraced(h), seed), newRandomProgram(h, seed)
-				traces := map[string]bool{}
-				for range steps {
-					want, got := plain.step(), traced.step()
-					history := strings.Join(traced.history, "\n")
-					require.Equal(t, plain.view(s.Way), traced.view(s.Way), history)
-					require.Len(t, got, len(want), history)
-					for i := range got {
-						checkContext(t, traced, want[i].Properties, got[i].Properties, traces, history)
+	alone(t, func(t *testing.T) {
+		harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+			base := s.On(cluster.Embedded(t)).New(t)
+			for seed := range *seeds {
+				passed := t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+					h := base.With(func(h *harness.Harness) { h.TB = t })
+					plain, traced := newRandomProgram(untraced(h), seed), newRandomProgram(h, seed)
+					traces := map[string]bool{}
+					for range steps {
+						want, got := plain.step(), traced.step()
+						history := strings.Join(traced.history, "\n")
+						require.Equal(t, plain.view(s.Way), traced.view(s.Way), history)
+						require.Len(t, got, len(want), history)
+						for i := range got {
+							checkContext(t, traced, want[i].Properties, got[i].Properties, traces, history)
+						}
+						for _, msg := range got {
+							traces[traceOf(msg.Properties["traceparent"][3:])] = true
+						}
 					}
-					for _, msg := range got {
-						traces[traceOf(msg.Properties["traceparent"][3:])] = true
-					}
+				})
+				if !passed {
+					return
 				}
-			})
-			if !passed {
-				return
 			}
-		}
+		})
 	})
 }
 
@@ -141,7 +141,9 @@ func newRandomProgram(h *harness.Harness, seed int) *randomProgram {
 	if selector {
 		opts = append(opts, producer.WithQueueSelector(selectorFunc(func(m *primitive.Message) {
 			p.see("selector", m.GetProperty("k"), m.Flag)
-			m.WithProperty("selector", p.value())
+			if p.mode != "async" { // where the option has given the message another map by now
+				m.WithProperty("selector", p.value())
+			}
 		})))
 	}
 	p.log("interceptors", p.interceptors, "ours at", position, "selector", selector)
@@ -304,10 +306,10 @@ func (p *randomProgram) awaitStored(batchSize int) (all []broker.Message) {
 	if p.stored += batchSize; p.mode == "sync" && slices.Contains(p.interceptors, "sends twice") {
 		p.stored += batchSize
 	}
-	for deadline := time.Now().Add(harness.Patience); len(all) < p.stored; runtime.Gosched() {
-		require.True(p, time.Now().Before(deadline), "waited in vain for a message: %q", p.history)
+	harness.Until(p, "the broker to store a message", func() bool {
 		all = p.Cluster.Fake.Messages(p.Topic)
-	}
+		return len(all) >= p.stored
+	})
 	for _, msg := range all[from:] {
 		properties := withoutContext(msg.Properties)
 		if _, known := p.ids[properties["UNIQ_KEY"]]; batchSize > 1 && !known {

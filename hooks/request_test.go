@@ -19,7 +19,7 @@ import (
 func requestAsync(ctx context.Context, t testing.TB, p rocketmq.Producer, ttl time.Duration, msg *primitive.Message) <-chan *primitive.Message {
 	t.Helper()
 	replies := make(chan *primitive.Message, 4)
-	require.NoError(t, p.RequestAsync(ctx, ttl, func(_ context.Context, reply *primitive.Message, _ error) { replies <- reply }, msg))
+	require.NoError(t, p.RequestAsync(context.WithoutCancel(ctx), ttl, func(_ context.Context, reply *primitive.Message, _ error) { replies <- reply }, msg))
 	return replies
 }
 

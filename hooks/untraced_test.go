@@ -276,41 +276,43 @@ func TestASendWithoutASpanGoesOutOnce(t *testing.T) {
 func TestCallbacksThatSendAgainDuringShutdown(t *testing.T) {
 	const sends = 1000
 	type key struct{}
-	harness.Each(t, func(t *testing.T, way harness.Way) {
-		h := harness.On(t, cluster.Embedded(t), way)
-		refusing := h.With(func(o *harness.Harness) { o.Topic = h.Cluster.Topic(t) })
-		h.Cluster.Fake.Inject(broker.Fault{Request: broker.Send, Topic: refusing.Topic, Code: 13})
-		p, ctx := h.Producer(), context.WithValue(t.Context(), key{}, "mine")
+	alone(t, func(t *testing.T) {
+		harness.Each(t, func(t *testing.T, way harness.Way) {
+			h := harness.On(t, cluster.Embedded(t), way)
+			refusing := h.With(func(o *harness.Harness) { o.Topic = h.Cluster.Topic(t) })
+			h.Cluster.Fake.Inject(broker.Fault{Request: broker.Send, Topic: refusing.Topic, Code: 13})
+			p, ctx := h.Producer(), context.WithValue(t.Context(), key{}, "mine")
 
-		// v2.1.2 crashes if an answer takes three seconds, so only some are in flight.
-		inFlight := make(chan struct{}, 50)
-		var callbacks, refusals atomic.Int32
-		var send func(on *harness.Harness, again bool)
-		send = func(on *harness.Harness, again bool) {
-			assert.NoError(t, p.SendAsync(ctx, func(ctx context.Context, _ *primitive.SendResult, err error) {
-				assert.Equal(t, "mine", ctx.Value(key{}))
-				if err != nil && assert.ErrorContains(t, err, "CODE: 13") {
-					refusals.Add(1)
-				}
-				if again {
-					send(on, false)
-				} else {
-					<-inFlight
-				}
-				callbacks.Add(1)
-			}, on.Message()))
-		}
-		for i := range sends {
-			inFlight <- struct{}{}
-			send([]*harness.Harness{h, refusing}[i%2], true)
-			if i == sends*3/4 {
-				_ = h.Tel.Shutdown(t.Context()) // fails if a span ends meanwhile
+			// v2.1.2 crashes if an answer takes three seconds, so only some are in flight.
+			inFlight := make(chan struct{}, 50)
+			var callbacks, refusals atomic.Int32
+			var send func(on *harness.Harness, again bool)
+			send = func(on *harness.Harness, again bool) {
+				assert.NoError(t, p.SendAsync(ctx, func(ctx context.Context, _ *primitive.SendResult, err error) {
+					assert.Equal(t, "mine", ctx.Value(key{}))
+					if err != nil && assert.ErrorContains(t, err, "CODE: 13") {
+						refusals.Add(1)
+					}
+					if again {
+						send(on, false)
+					} else {
+						<-inFlight
+					}
+					callbacks.Add(1)
+				}, on.Message()))
 			}
-		}
-		harness.Until(t, "every callback", func() bool { return callbacks.Load() == 2*sends })
-		assert.EqualValues(t, sends, refusals.Load())
-		harness.Until(t, "every span", func() bool { return h.Tel.Stats().Ended >= 2*sends })
-		stats := h.Tel.Stats()
-		assert.Equal(t, otelmq.Stats{Ended: 2 * sends, Exported: uint64(len(h.Collector.Spans())), Dropped: stats.Dropped}, stats)
+			for i := range sends {
+				inFlight <- struct{}{}
+				send([]*harness.Harness{h, refusing}[i%2], true)
+				if i == sends*3/4 {
+					_ = h.Tel.Shutdown(t.Context()) // fails if a span ends meanwhile
+				}
+			}
+			harness.Until(t, "every callback", func() bool { return callbacks.Load() == 2*sends })
+			assert.EqualValues(t, sends, refusals.Load())
+			harness.Until(t, "every span", func() bool { return h.Tel.Stats().Ended >= 2*sends })
+			stats := h.Tel.Stats()
+			assert.Equal(t, otelmq.Stats{Ended: 2 * sends, Exported: uint64(len(h.Collector.Spans())), Dropped: stats.Dropped}, stats)
+		})
 	})
 }

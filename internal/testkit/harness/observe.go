@@ -24,8 +24,8 @@ const Patience = time.Minute
 // Until waits for condition.
 func Until(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !condition(); time.Sleep(5 * time.Millisecond) {
-		require.True(t, time.Now().Before(deadline), "waited in vain for %s", what)
+	for start := time.Now(); !condition(); time.Sleep(min(time.Since(start), 20*time.Millisecond)) {
+		require.Less(t, time.Since(start), Patience, "waited in vain for %s", what)
 	}
 }
 
