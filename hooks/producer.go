@@ -58,15 +58,15 @@ func newTracedProducer(inner rocketmq.Producer, c *client, opaque bool) rocketmq
 func (p *tracedProducer) Start() error { return explainCollision(p.Producer.Start()) }
 
 // start returns the context in which to send s.wire, or no send if it is not ours to trace.
-func (p *tracedProducer) start(ctx context.Context, kind operation.Kind, msgs ...*primitive.Message) (_ context.Context, s *send) {
+func (p *tracedProducer) start(ctx context.Context, kind operation.Kind, async bool, msgs ...*primitive.Message) (_ context.Context, s *send) {
 	if slices.Contains(msgs, nil) || len(msgs) > 0 && isWrappedSend(ctx, msgs[0]) {
 		return ctx, nil
 	}
 	if len(msgs) == 1 {
 		s = p.client.startSend(ctx, kind, msgs[0])
 		s.useCopy(msgs[0])
-	} else {
-		s = p.client.startMessages(ctx, msgs, p.opaque)
+	} else if s = p.client.startMessages(ctx, msgs, p.opaque); async {
+		s.releaseSources()
 	}
 	if p.opaque {
 		ctx = s.markWrapped(ctx)
@@ -76,7 +76,7 @@ func (p *tracedProducer) start(ctx context.Context, kind operation.Kind, msgs ..
 }
 
 func (p *tracedProducer) SendSync(ctx context.Context, msgs ...*primitive.Message) (result *primitive.SendResult, err error) {
-	ctx, s := p.start(ctx, operation.Send, msgs...)
+	ctx, s := p.start(ctx, operation.Send, false, msgs...)
 	if s == nil {
 		return p.Producer.SendSync(ctx, msgs...)
 	}
@@ -88,7 +88,7 @@ func (p *tracedProducer) SendSync(ctx context.Context, msgs ...*primitive.Messag
 }
 
 func (p *tracedProducer) SendOneWay(ctx context.Context, msgs ...*primitive.Message) (err error) {
-	ctx, s := p.start(ctx, operation.Send, msgs...)
+	ctx, s := p.start(ctx, operation.Send, false, msgs...)
 	if s == nil {
 		return p.Producer.SendOneWay(ctx, msgs...)
 	}
@@ -102,7 +102,7 @@ func (p *tracedProducer) SendOneWay(ctx context.Context, msgs ...*primitive.Mess
 func (p *tracedProducer) SendAsync(
 	ctx context.Context, callback func(context.Context, *primitive.SendResult, error), msgs ...*primitive.Message,
 ) (err error) {
-	ctx, s := p.start(ctx, operation.Send, msgs...)
+	ctx, s := p.start(ctx, operation.Send, true, msgs...)
 	if s == nil {
 		return p.Producer.SendAsync(ctx, callback, msgs...)
 	}

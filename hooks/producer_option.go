@@ -28,18 +28,18 @@ func (h *Hooks) ProducerOption() producer.Option {
 		removeProducerOption(options)
 		p, chain := &producerHook{hooks: h, options: options}, options.Interceptors()
 		if len(*chain) > 0 {
-			*chain = slices.Insert(*chain, 0, p.detectRequest)
+			*chain = slices.Insert(*chain, 0, p.interceptOutermost)
 		}
 		*chain = append(*chain, p.intercept)
 	})
 }
 
 func removeProducerOption(options clientcompat.Options) {
-	options.RemoveInterceptors(new(producerHook).intercept, new(producerHook).detectRequest)
+	options.RemoveInterceptors(new(producerHook).intercept, new(producerHook).interceptOutermost)
 }
 
 // A producerHook is the option's interceptor. Beside others of the user's it has
-// two more parts: detectRequest before them all, and swapInnermost after them.
+// two more parts: interceptOutermost before them all, and interceptInnermost after them.
 type producerHook struct {
 	hooks   *Hooks
 	options clientcompat.Options
@@ -51,13 +51,13 @@ type producerHook struct {
 	hasInnermost   bool
 
 	mu       sync.Mutex
-	underWay []*inPlaceSend // between intercept and swapInnermost
+	underWay []*inPlaceSend // between intercept and interceptInnermost
 }
 
 func (p *producerHook) load() {
 	p.loaded.Do(func() {
 		p.client, p.customSelector = p.hooks.newProducerClient(p.options, 1), p.options.HasCustomSelector()
-		p.hasInnermost = p.options.AppendInterceptor(p.intercept, p.swapInnermost)
+		p.hasInnermost = p.options.AppendInterceptor(p.intercept, p.interceptInnermost)
 	})
 }
 
@@ -69,7 +69,7 @@ func (p *producerHook) intercept(ctx context.Context, req, reply any, next primi
 	case msg == nil:
 		return next(ctx, req, reply)
 	case result == nil:
-		return p.sendInPlace(ctx, msg, next)
+		return p.sendInPlace(ctx, p.callOf(ctx, msg, nil), req, next)
 	case isWrappedSend(ctx, msg):
 		return next(ctx, req, reply)
 	}
@@ -79,9 +79,13 @@ func (p *producerHook) intercept(ctx context.Context, req, reply any, next primi
 	s.call(func() { err = next(ctx, s.wire[0], reply) })
 
 	o := interceptedOutcome(ctx, result, err)
-	if s.outgoing.Properties.Get(primitive.PropertyTransactionPrepared) != "" && clientcompat.InTransaction() {
-		s.endHalfMessage(msg, o) // and leave its context there, as an option cannot see the listener return
-	} else if s.end(o) {
+	if s.outgoing.Properties.Get(primitive.PropertyTransactionPrepared) != "" {
+		if call := p.callOf(ctx, msg, reply); call.inTransaction {
+			s.endHalfMessage(call.message, o) // and leave its context there, as an option cannot see the listener return
+			return err
+		}
+	}
+	if s.end(o) {
 		s.recycle()
 	}
 	return err
@@ -104,31 +108,45 @@ func (needsConstructorError) Error() string {
 		"interceptor, which ProducerOption is; make this producer with the hooks' NewProducer"
 }
 
-// requestMethod returns "Request" or "RequestAsync" if one of them is sending msg.
-func (p *producerHook) requestMethod(ctx context.Context, msg *primitive.Message) string {
-	if msg.GetProperty(primitive.PropertyCorrelationID) == "" {
-		return ""
-	}
-	if method, ok := ctx.Value(requestMethodKey{p}).(string); ok {
-		return method
-	}
-	return clientcompat.CallingMethod()
+// A producerCall is what only the outermost interceptor can know for sure: another
+// may pass on a different message or context, or go on in another goroutine.
+type producerCall struct {
+	message       *primitive.Message
+	method        string // "Request" or "RequestAsync", if it is one of them
+	oneWay        bool
+	inTransaction bool
 }
 
-type requestMethodKey struct{ hook *producerHook }
+type producerCallKey struct{ hook *producerHook }
 
-// detectRequest looks at the stack before another interceptor can leave it.
-func (p *producerHook) detectRequest(ctx context.Context, req, reply any, next primitive.Invoker) error {
+func (p *producerHook) callOf(ctx context.Context, msg *primitive.Message, reply any) producerCall {
+	if call, ok := ctx.Value(producerCallKey{p}).(producerCall); ok {
+		return call
+	}
+	return readCall(ctx, msg, reply)
+}
+
+func readCall(ctx context.Context, msg *primitive.Message, reply any) producerCall {
+	call := producerCall{message: msg}
+	if reply != nil {
+		call.inTransaction = msg.GetProperty(primitive.PropertyTransactionPrepared) != "" && clientcompat.InTransaction()
+	} else if call.oneWay = clientcompat.IsOneWay(ctx); msg.GetProperty(primitive.PropertyCorrelationID) != "" {
+		call.method = clientcompat.CallingMethod()
+	}
+	return call
+}
+
+func (p *producerHook) interceptOutermost(ctx context.Context, req, reply any, next primitive.Invoker) error {
 	msg, _ := req.(*primitive.Message)
-	if reply != nil || msg == nil || msg.GetProperty(primitive.PropertyCorrelationID) == "" {
+	if msg == nil {
 		return next(ctx, req, reply)
 	}
-	method := clientcompat.CallingMethod()
-	if method == "Request" {
+	call := readCall(ctx, msg, reply)
+	if call.method == "Request" {
 		p.load()
 		return p.refuseRequest(ctx, msg)
 	}
-	return next(context.WithValue(ctx, requestMethodKey{p}, method), req, reply)
+	return next(context.WithValue(ctx, producerCallKey{p}, call), req, reply)
 }
 
 func (p *producerHook) refuseRequest(ctx context.Context, msg *primitive.Message) error {

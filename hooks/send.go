@@ -26,12 +26,13 @@ type send struct {
 	body     []byte // of an encoded batch, with each message's context
 
 	// The client gets either copies, or the user's message after a swap.
-	wire        []*primitive.Message
-	copies      []message.Copy
-	encoded     []*primitive.Message // the user's, where wire is a batch that we encoded
-	writtenBack sync.Once
-	swappedID   atomic.Pointer[string]
-	wrapped     *wrappedSend
+	wire         []*primitive.Message
+	copies       []message.Copy
+	encoded      []*primitive.Message // the user's, where wire is a batch that we encoded
+	encodedTopic string
+	writtenBack  sync.Once
+	swappedID    atomic.Pointer[string]
+	wrapped      *wrappedSend
 }
 
 var sends = sync.Pool{New: func() any { return new(send) }}
@@ -51,9 +52,10 @@ func (s *send) recycle() {
 		s.copies[i].Reset()
 	}
 	clear(s.wire)
+	clear(s.encoded)
 	clear(s.creates)
 	s.outgoing.Reset()
-	*s = send{outgoing: s.outgoing, creates: s.creates[:0], wire: s.wire[:0], copies: s.copies[:0]}
+	*s = send{outgoing: s.outgoing, creates: s.creates[:0], wire: s.wire[:0], encoded: s.encoded[:0], copies: s.copies[:0]}
 	sends.Put(s)
 }
 
@@ -87,6 +89,21 @@ func (c *client) startSend(ctx context.Context, kind operation.Kind, msg *primit
 func (s *send) track() {
 	if s.span.observed() {
 		s.client.running.add(&s.runningOperation)
+	}
+}
+
+// releaseSources is for a send that may end after the user has reused its
+// messages. A failure that is kept then could no longer show them to WithAttributes.
+func (s *send) releaseSources() {
+	release := func(span *operationSpan) {
+		if span.span != nil && s.client.keepFailures > 0 {
+			span.readCustomAttributes()
+		}
+		span.source = nil
+	}
+	release(&s.span)
+	for i := range s.creates {
+		release(&s.creates[i])
 	}
 }
 
@@ -126,8 +143,8 @@ func (s *send) writeBack() {
 			s.copies[i].WriteBack()
 		}
 		for _, msg := range s.encoded {
-			if topic := s.wire[0].Topic; msg.Topic != topic {
-				msg.Topic = topic // with the namespace
+			if namespace := s.client.Namespace; namespace != "" && s.wire[0].Topic != s.encodedTopic {
+				msg.Topic = namespace + "%" + msg.Topic
 			}
 		}
 	})

@@ -50,7 +50,8 @@ func (c *client) startMessages(ctx context.Context, msgs []*primitive.Message, c
 	}
 	s.startBatch(ctx, c.WithoutNamespace(topic), parts, msgs, encode)
 	if encode {
-		s.wire, s.encoded = append(s.wire, &primitive.Message{Topic: topic, Queue: msgs[0].Queue, Body: s.body, Batch: true}), msgs
+		s.wire = append(s.wire, &primitive.Message{Topic: topic, Queue: msgs[0].Queue, Body: s.body, Batch: true})
+		s.encoded, s.encodedTopic = append(s.encoded, msgs...), topic
 	}
 	return s
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
 	"github.com/rocketmqotel/rocketmq-otel/internal/message"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
@@ -14,35 +13,31 @@ import (
 // An inPlaceSend is an async or one-way send with the option. For those the client
 // ignores the message that an interceptor passes on, and sends the user's own.
 type inPlaceSend struct {
-	*send   // nil within a wrapped producer, whose copy has its context
-	message *primitive.Message
-	oneWay  bool
-	// request says that the client sends the message after its interceptors have
-	// returned. To send it within them as well would deliver it twice.
-	request bool
+	*send // nil within a wrapped producer, whose copy has its context
+	producerCall
+	seenBody []byte
 }
 
 type inPlaceSendKey struct{ hook *producerHook }
 
-func (p *producerHook) sendInPlace(ctx context.Context, msg *primitive.Message, next primitive.Invoker) (err error) {
-	s, kind := &inPlaceSend{message: msg, oneWay: clientcompat.IsOneWay(ctx)}, operation.Send
-	switch p.requestMethod(ctx, msg) {
+func (p *producerHook) sendInPlace(ctx context.Context, call producerCall, req any, next primitive.Invoker) (err error) {
+	s, kind := &inPlaceSend{producerCall: call, seenBody: call.message.Body}, operation.Send
+	switch call.method {
 	case "Request":
-		return p.refuseRequest(ctx, msg)
+		return p.refuseRequest(ctx, call.message)
 	case "RequestAsync":
-		s.request, kind = true, operation.Request
+		kind = operation.Request
 	}
-	if isWrappedSend(ctx, msg) {
-		return p.passOn(ctx, s, next)
+	if isWrappedSend(ctx, call.message) {
+		return p.passOn(ctx, s, req, next)
 	}
-	s.send = p.client.startSend(ctx, kind, msg)
-	if !s.oneWay && p.hasInnermost {
-		s.span.source = nil // an interceptor can fail the call after the callback has reused the message
+	if s.send = p.client.startSend(ctx, kind, call.message); !call.oneWay && p.hasInnermost {
+		s.releaseSources() // an interceptor can fail the call after the callback has run
 	}
 	s.track()
-	s.call(func() { err = p.passOn(ctx, s, next) })
+	s.call(func() { err = p.passOn(ctx, s, req, next) })
 	o := sendOutcomeOf(nil, err)
-	o.unfinished = !s.oneWay
+	o.unfinished = !call.oneWay
 	if s.end(o) && !p.hasInnermost {
 		s.recycle()
 	}
@@ -51,7 +46,7 @@ func (p *producerHook) sendInPlace(ctx context.Context, msg *primitive.Message, 
 
 // passOn leaves the swap until no interceptor is left that could replace the
 // message's map, send it again or wait.
-func (p *producerHook) passOn(ctx context.Context, s *inPlaceSend, next primitive.Invoker) error {
+func (p *producerHook) passOn(ctx context.Context, s *inPlaceSend, req any, next primitive.Invoker) error {
 	if !p.hasInnermost {
 		return p.swapAndSend(ctx, s, next)
 	}
@@ -63,49 +58,54 @@ func (p *producerHook) passOn(ctx context.Context, s *inPlaceSend, next primitiv
 		defer p.mu.Unlock()
 		p.underWay = slices.DeleteFunc(p.underWay, func(other *inPlaceSend) bool { return other == s })
 	}()
-	return next(context.WithValue(ctx, inPlaceSendKey{p}, s), s.message, nil)
+	return next(context.WithValue(ctx, inPlaceSendKey{p}, s), req, nil)
 }
 
-func (p *producerHook) swapInnermost(ctx context.Context, req, reply any, next primitive.Invoker) error {
-	if reply == nil {
-		if s, ok := ctx.Value(inPlaceSendKey{p}).(*inPlaceSend); ok {
-			return p.swapAndSend(ctx, s, next)
-		}
-		if s := p.onlySendOf(req); s != nil { // an interceptor has replaced the context
-			return p.swapAndSend(ctx, s, next)
-		}
+func (p *producerHook) interceptInnermost(ctx context.Context, req, reply any, next primitive.Invoker) error {
+	msg, _ := req.(*primitive.Message)
+	if reply != nil || msg == nil {
+		return next(ctx, req, reply)
 	}
-	return next(ctx, req, reply)
+	s, ok := ctx.Value(inPlaceSendKey{p}).(*inPlaceSend)
+	if !ok {
+		s = p.sendOf(msg) // an interceptor has replaced the context
+	}
+	return p.swapAndSend(ctx, s, next)
 }
 
-func (p *producerHook) onlySendOf(msg any) (only *inPlaceSend) {
+// sendOf returns the one send of msg. If it cannot tell which, it returns one
+// that puts no context on the message, rather than another caller's.
+func (p *producerHook) sendOf(msg *primitive.Message) *inPlaceSend {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, s := range p.underWay {
-		if s.message == msg {
-			if only != nil {
-				return nil
-			}
-			only = s
-		}
+	sends := slices.DeleteFunc(slices.Clone(p.underWay), func(s *inPlaceSend) bool { return s.message != msg })
+	if len(sends) == 1 {
+		return sends[0]
 	}
-	return only
+	return &inPlaceSend{send: new(send), producerCall: producerCall{message: msg}}
 }
 
 func (p *producerHook) swapAndSend(ctx context.Context, s *inPlaceSend, next primitive.Invoker) error {
+	// The client sends a request after its interceptors have returned. To send it
+	// within them as well would deliver it twice.
+	request := s.method == "RequestAsync"
 	if s.send != nil {
 		nested := !message.TakeTurn(s.message, p.customSelector)
 		if !nested {
 			defer message.EndTurn(s.message)
 		}
-		id, restore := s.outgoing.Swap(s.message, s.body)
+		body := s.body
+		if body != nil {
+			body = message.RebaseBatch(body, s.seenBody, s.message.Body)
+		}
+		id, restore := s.outgoing.Swap(s.message, body)
 		s.swappedID.Store(&id)
 		// After an async send the message is the callback's, unless an outer send still has it.
-		if s.oneWay || (nested || message.IsExposedCopy(s.message)) && !s.request {
+		if s.oneWay || (nested || message.IsExposedCopy(s.message)) && !request {
 			defer restore()
 		}
 	}
-	if s.request {
+	if request {
 		return nil
 	}
 	return next(ctx, s.message, nil)

@@ -78,3 +78,25 @@ func (p *Part) AppendTo(b []byte) []byte {
 	}
 	return b
 }
+
+// RebaseBatch returns ours, which is seen with our properties added. If an
+// interceptor has since made current of seen, it adds them to that instead.
+func RebaseBatch(ours, seen, current []byte) []byte {
+	if sameBytes(seen, current) {
+		return ours
+	}
+	before, after, parts := DecodeBatch(seen), DecodeBatch(ours), DecodeBatch(current)
+	if len(parts) != len(before) || len(current)+len(ours)-len(seen) > MaxBatchBytes {
+		return nil
+	}
+	var body []byte
+	for i, part := range parts {
+		m := part.Properties.toMap()
+		for _, c := range before[i].Properties.changesTo(after[i].Properties.toMap()) {
+			c.applyTo(m)
+		}
+		part.Properties = Properties(nil).appendMap(m)
+		body = part.AppendTo(body)
+	}
+	return body
+}

@@ -7,6 +7,7 @@
 package message
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
@@ -47,6 +48,7 @@ func (p Properties) Append(msg *primitive.Message) Properties {
 }
 
 func (p Properties) appendMap(m map[string]string) Properties {
+	p = slices.Grow(p, len(m))
 	for key, value := range m {
 		p = append(p, Property{key, value})
 	}
