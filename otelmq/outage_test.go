@@ -110,9 +110,7 @@ func TestHeapIsBoundedWithEveryRequestInFlight(t *testing.T) {
 				if <-start; requests.Add(1) > answered {
 					<-r.Context().Done()
 				} else if by.name == byGRPC.name {
-					w.Header().Set("Content-Type", "application/grpc")
-					w.Header().Set(http.TrailerPrefix+"Grpc-Status", "0")
-					_, _ = w.Write(make([]byte, 5)) // an empty message
+					acceptGRPC(w)
 				}
 			}), by.option)
 			idle := liveHeapMiB()

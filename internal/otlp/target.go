@@ -107,8 +107,6 @@ func (t *Target) choosePath(typed string, whole bool) {
 		t.Path, t.Fallback = cmp.Or(typed, "/"), cmp.Or(trimmed, standard)
 	case strings.HasSuffix(trimmed, "/v1/traces"), strings.HasSuffix(trimmed, "/otlp/traces"): // the second is Alibaba Cloud's
 		t.Path, t.Fallback = t.Signal.pathBeside(trimmed), appended
-	case trimmed == "":
-		t.Path = standard
 	default:
 		t.Path, t.Fallback = appended, t.Signal.pathBeside(typed)
 	}
