@@ -7,20 +7,27 @@ import (
 	"encoding/pem"
 	"maps"
 	"net"
+	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync/atomic"
+	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	coltracepb "go.opentelemetry.io/proto/otlp/collector/trace/v1"
+	"go.uber.org/goleak"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
@@ -81,13 +88,112 @@ func TestTLSHeadersAndGzipFromOptions(t *testing.T) {
 			otlptracehttp.WithTLSClientConfig(config), otlptracehttp.WithCompression(otlptracehttp.GzipCompression),
 			otlptracehttp.WithEncoding(otlptracehttp.EncodingJSON)),
 	} {
-		tel := harness.Start(t, option)
-		endSpans(tel.TracerProvider(), 1)
-		require.NoError(t, tel.Shutdown(patiently(t)))
+		exportOurs(t, option, otelmq.WithMetrics())
 		require.Len(t, sink.Spans(), i+1)
-		assert.Equal(t, "shop", sink.Requests()[i].Header.Get("Tenant"))
-		assert.Equal(t, "gzip", sink.Requests()[i].Header.Get("Content-Encoding"))
+		for _, request := range []collector.Request{sink.Requests()[i], sink.MetricRequests()[i]} {
+			assert.Equal(t, "shop", request.Header.Get("Tenant"))
+			assert.Equal(t, "gzip", request.Header.Get("Content-Encoding"))
+		}
 	}
+}
+
+func TestOptionsDoNotReachMetricsThatGoElsewhere(t *testing.T) {
+	headers := map[string]string{"authorization": token}
+	for _, variable := range []string{"ENDPOINT", "METRICS_ENDPOINT"} {
+		t.Run(variable, func(t *testing.T) {
+			vendor, own := harness.Collector(t), harness.Collector(t)
+			setOTEL(t, "EXPORTER_OTLP_"+variable+"="+own.GRPCURL())
+			exportOurs(t, otelmq.WithMetrics(), otelmq.WithGRPC(otlptracegrpc.WithEndpointURL(vendor.GRPCURL()), otlptracegrpc.WithHeaders(headers)))
+			assert.Equal(t, token, vendor.Requests()[0].Header.Get("Authorization"))
+			assert.Empty(t, vendor.MetricRequests())
+			assert.Empty(t, own.MetricRequests()[0].Header.Get("Authorization"))
+		})
+	}
+}
+
+func TestUsersOwnTransportIsKept(t *testing.T) {
+	t.Parallel()
+	sink := harness.Collector(t)
+	proxy, err := url.Parse(sink.HTTPURL())
+	require.NoError(t, err)
+	conn, err := grpc.NewClient(hostOf(sink.GRPCURL()), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	require.NoError(t, err)
+	defer conn.Close()
+	dial := func(ctx context.Context, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", hostOf(sink.GRPCURL()))
+	}
+	// Only by way of the option does anything reach the collector.
+	other := harness.Collector(t)
+	for _, p := range []*pipeline{
+		pipelineTo(t, other.HTTPURL(), otelmq.WithMetrics(), otelmq.WithHTTP(otlptracehttp.WithProxy(http.ProxyURL(proxy)))),
+		pipelineTo(t, other.HTTPURL(), otelmq.WithMetrics(), otelmq.WithHTTP(otlptracehttp.WithHTTPClient(&http.Client{Transport: &http.Transport{Proxy: http.ProxyURL(proxy)}}))),
+		pipelineTo(t, other.GRPCURL(), otelmq.WithMetrics(), otelmq.WithGRPC(otlptracegrpc.WithDialOption(grpc.WithContextDialer(dial)))),
+	} {
+		sink.Respond(atFirst(collector.Answer{Rejected: 1}))
+		require.ErrorContains(t, p.export(1), "a partial refusal")
+		require.NoError(t, p.Shutdown(patiently(t)))
+	}
+	assert.Empty(t, slices.Concat(other.Requests(), other.MetricRequests()))
+
+	tel := harness.Start(t, otelmq.WithMetrics(), otelmq.WithGRPC(otlptracegrpc.WithGRPCConn(conn)))
+	sink.Respond(atFirst(collector.Answer{Rejected: 1}))
+	endSpans(tel.TracerProvider(), 1)
+	require.ErrorContains(t, tel.Shutdown(patiently(t)), "a partial refusal")
+	assert.Len(t, sink.MetricRequests(), 7)
+}
+
+func TestDialOptionsKeepTheQuickReconnect(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sink := collector.StartInMemory()
+		defer sink.Close()
+		back := time.Now().Add(10 * time.Minute)
+		p := pipelineTo(t, sink.GRPCURL(), otelmq.WithGRPC(otlptracegrpc.WithDialOption(grpc.WithContextDialer(
+			func(ctx context.Context, address string) (net.Conn, error) {
+				if time.Now().Before(back) {
+					return nil, syscall.ECONNREFUSED
+				}
+				return sink.Dial(ctx, address)
+			}))))
+		endSpans(p.TracerProvider(), 100)
+		time.Sleep(time.Until(back) + 3*time.Second)
+		assert.Len(t, sink.Spans(), 100)
+		assert.Len(t, sink.Requests(), 1, "a collector that is down is no reason to halve a batch")
+	})
+}
+
+func TestShutdownClosesTheMetricsConnection(t *testing.T) {
+	alone(t, func() {
+		sink := harness.Collector(t)
+		before := goleak.IgnoreCurrent()
+		require.NoError(t, byHTTP.startOn(t, sink, otelmq.WithMetrics()).Shutdown(patiently(t)))
+		require.NotEmpty(t, sink.Metrics())
+		harness.Until(t, "the idle connection to close", func() bool { return goleak.Find(before) == nil })
+	})
+}
+
+func TestVariableThatChoseTheWrongProtocolIsNamed(t *testing.T) {
+	sink := harness.Collector(t)
+	for variable, endpoint := range map[string]string{
+		"EXPORTER_OTLP_PROTOCOL=grpc": sink.HTTPURL(), "EXPORTER_OTLP_TRACES_PROTOCOL=http/protobuf": sink.GRPCURL(),
+	} {
+		t.Run(variable, func(t *testing.T) {
+			setOTEL(t, variable)
+			pipelineTo(t, endpoint).stalls("OTEL_" + variable)
+		})
+	}
+}
+
+func TestTimeoutInSecondsIsNamed(t *testing.T) {
+	setOTEL(t, "EXPORTER_OTLP_TIMEOUT=10")
+	eachTransport(t, func(t *testing.T, by transport) {
+		p := by.start(t, otelmq.WithMetrics())
+		p.sink.Respond(always(collector.Answer{Hang: true}))
+		p.sink.RespondToMetrics(always(collector.Answer{Hang: true}))
+		const words = "(the limit is 10ms); raise OTEL_EXPORTER_OTLP_TIMEOUT=10, which is in milliseconds"
+		p.stalls(words)
+		_ = p.Shutdown(within(t, 2*time.Second))
+		p.reported("exporting metrics", words)
+	})
 }
 
 func TestWrongTLSIsNamed(t *testing.T) {

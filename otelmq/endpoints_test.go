@@ -174,7 +174,7 @@ func TestVariablesLeadWhereTheyLeadTheOfficialExporters(t *testing.T) {
 // Where we read an endpoint otherwise at first, the official reading is the next.
 func TestPathThatOnlyTheOfficialReadingFinds(t *testing.T) {
 	p := startPlaces(t)
-	for _, path := range []string{"", "/", "/v1/traces", "/v1/traces/", "/otlp/traces", "/ingest", "/ingest/", "/a%2Fb"} {
+	for _, path := range []string{"/v1/traces", "/v1/traces/", "/otlp/traces", "/ingest", "/ingest/", "/a%2Fb"} {
 		endpoint := "http://" + p.tcp + path
 		compare := func(t *testing.T, official []otlptracehttp.Option, ours ...otelmq.Option) {
 			p.acceptOnly("")

@@ -106,10 +106,9 @@ func TestHeapIsBoundedWithEveryRequestInFlight(t *testing.T) {
 			start := make(chan struct{})
 			setOTEL(t, "EXPORTER_OTLP_TIMEOUT=0")
 			p := pipelineTo(t, serveHTTP2(t, func(w http.ResponseWriter, r *http.Request) {
-				_, _ = io.Copy(io.Discard, r.Body)
 				if <-start; requests.Add(1) > answered {
-					<-r.Context().Done()
-				} else if by.name == byGRPC.name {
+					<-t.Context().Done() // with the request unread, the client must keep its copy
+				} else if _, _ = io.Copy(io.Discard, r.Body); by.name == byGRPC.name {
 					acceptGRPC(w)
 				}
 			}), by.option)

@@ -70,6 +70,52 @@ func TestNoReportRepeatsAKeyInThePath(t *testing.T) {
 	assert.NotContains(t, err.Error()+p.reported("lost 1 spans")+p.reported("exporting metrics"), token)
 }
 
+func TestNoReportRepeatsASecretInASetting(t *testing.T) {
+	sink, reports := harness.Collector(t), harness.Listen(t)
+	withSecrets := "http://me:" + token + "@" + hostOf(sink.HTTPURL()) + "?key=" + token
+	setOTEL(t, "EXPORTER_OTLP_ENDPOINT="+withSecrets, "EXPORTER_OTLP_TRACES_ENDPOINT=http://me:"+token+"/@host")
+	exportOurs(t, otelmq.WithHTTP(), otelmq.WithEndpoint(withSecrets))
+	assert.Len(t, sink.Spans(), 1)
+	assert.Len(t, reports.With("a user, password or query in the URL is not sent"), 2)
+	assert.Len(t, reports.With("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "is no endpoint"), 1)
+	assert.Empty(t, reports.With(token))
+}
+
+func TestNoReportRepeatsWhatAServerSendsBack(t *testing.T) {
+	t.Parallel()
+	for name, handler := range map[string]http.HandlerFunc{
+		"an echo": func(w http.ResponseWriter, r *http.Request) {
+			conn, _, _ := http.NewResponseController(w).Hijack()
+			_, _ = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\n\r\n", r.URL.Path)
+			_ = conn.Close()
+		},
+		"a page": func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "<html>"+token) },
+		"a bad redirect": func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Location", "http://%"+token)
+			w.WriteHeader(http.StatusTemporaryRedirect)
+		},
+		"a circle of redirects": func(w http.ResponseWriter, r *http.Request) {
+			http.Redirect(w, r, r.URL.Path, http.StatusTemporaryRedirect)
+		},
+	} {
+		p := pipelineTo(t, serveHTTP(t, handler)+"/"+token)
+		endSpans(p.TracerProvider(), 1)
+		require.Error(t, p.Flush(cancelled()))
+		assert.NotContains(t, p.reported(), token, name)
+	}
+}
+
+func TestShutdownReportsLateSpansThatWereHeldBack(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, _ transport, p *pipeline) {
+		require.NoError(t, p.Shutdown(t.Context()))
+		endSpans(p.TracerProvider(), 1)
+		p.reported("dropped 1 spans", "after Shutdown")
+		endSpans(p.TracerProvider(), 4)
+		require.ErrorContains(t, p.Shutdown(t.Context()), "5 dropped")
+		assert.Len(t, p.reports.With("dropped 4 spans", "after Shutdown"), 1)
+	})
+}
+
 func TestRepeatedLossesAreSummed(t *testing.T) {
 	t.Parallel()
 	p := byGRPC.start(t)

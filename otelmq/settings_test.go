@@ -93,11 +93,23 @@ func TestBadVariableIsReportedAndIgnored(t *testing.T) {
 		"EXPORTER_OTLP_INSECURE=1":           "OTEL_EXPORTER_OTLP_INSECURE",
 		"EXPORTER_OTLP_TRACES_ENDPOINT=4317": "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
 		"TRACES_SAMPLER=sometimes":           "sampler",
+		"EXPORTER_OTLP_TIMEOUT=10s":          "OTEL_EXPORTER_OTLP_TIMEOUT: \"10s\" is not a whole number of milliseconds",
+		"EXPORTER_OTLP_CLIENT_KEY=key.pem":   "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE must be set too",
+		"EXPORTER_OTLP_HEADER=a=b":           "OTEL_EXPORTER_OTLP_HEADER: the OTLP exporters have no such setting",
+		"BSP_MAX_QUEUE_SIZE=10":              "OTEL_BSP_MAX_QUEUE_SIZE",
+		"BSP_SCHEDULE_DELAY=10":              "OTEL_BSP_SCHEDULE_DELAY",
+		"CONFIG_FILE=otel.yaml":              "OTEL_CONFIG_FILE",
+		"EXPORTER_ZIPKIN_PROTOCOL=http/json": "OTEL_EXPORTER_ZIPKIN_PROTOCOL",
+		"LOGS_EXPORTER=otlp":                 "OTEL_LOGS_EXPORTER",
+		"LOG_LEVEL=debug":                    "OTEL_LOG_LEVEL",
 		"RESOURCE_ATTRIBUTES=shop":           "resource",
 	} {
 		t.Run(variable, func(t *testing.T) {
 			sink, reports := harness.Collector(t), harness.Listen(t)
 			setOTEL(t, variable, "EXPORTER_OTLP_ENDPOINT="+hostOf(sink.GRPCURL()))
+			if strings.HasPrefix(variable, "EXPORTER_") { // which two signals read
+				setOTEL(t, "METRICS_EXPORTER=otlp")
+			}
 			tel := harness.Start(t)
 			endSpans(tel.TracerProvider(), 1)
 			require.NoError(t, tel.Shutdown(patiently(t)))
@@ -106,6 +118,14 @@ func TestBadVariableIsReportedAndIgnored(t *testing.T) {
 			assert.Len(t, reports.With(words), 1, "%q", reports.With())
 		})
 	}
+}
+
+func TestVariablesThatAreHonouredAreNotReported(t *testing.T) {
+	setOTEL(t, "EXPORTER_OTLP_TIMEOUT= 5000", "EXPORTER_OTLP_TRACES_COMPRESSION=GZIP", "EXPORTER_OTLP_METRICS_HEADERS=a=b",
+		"EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE=delta", "LOGS_EXPORTER=none", "BSP_SCHEDULE_DELAY=")
+	p := byGRPC.start(t, otelmq.WithMetrics())
+	require.NoError(t, p.export(1))
+	assert.Empty(t, p.reports.With("ignoring"))
 }
 
 func TestVariablesThatShapeAMessagesTrace(t *testing.T) {

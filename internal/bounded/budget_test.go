@@ -25,7 +25,8 @@ func stall(t *testing.T, key string) (*destination, *bounded.Handle) {
 func TestLoneLaneGetsMostOfTheBudget(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, h := stall(t, "a")
-		assert.Greater(t, int(h.Counts().Pending)*100, budget*8/10)
+		assert.Greater(t, int(h.Counts().Pending)*100, budget, "as they are compressed")
+		assert.Greater(t, used(), budget*8/10)
 		assert.Less(t, used(), budget)
 	})
 }
@@ -78,5 +79,58 @@ func TestItemLargerThanTheBudgetCostsOnlyItself(t *testing.T) {
 		put(h, 1)
 		assert.ErrorContains(t, h.Flush(t.Context()), "1 dropped")
 		assert.Equal(t, bounded.Counts{Offered: 2, Sent: 1, Dropped: 1}, h.Counts())
+	})
+}
+
+func TestEachPriorityHasAShareOfItsOwn(t *testing.T) {
+	for name, others := range map[string][]string{"alone": nil, "beside a lane that filled later": {"b"}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				d, h := stall(t, "a")
+				for _, key := range others {
+					stall(t, key)
+				}
+				serial := 0
+				fill := func(label string, priority bounded.Priority) (admitted int) {
+					for range 500 {
+						dropped := h.Counts().Dropped
+						serial++
+						h.Put(label, item(serial, 100), priority)
+						synctest.Wait()
+						admitted += int(1 + dropped - h.Counts().Dropped)
+					}
+					return admitted
+				}
+				fill("", bounded.Normal)
+				high, highest := fill("high", bounded.High), fill("highest", bounded.Highest)
+				assert.GreaterOrEqual(t, min(high, highest), 5)
+				assert.Zero(t, fill("", bounded.Normal))
+				assert.LessOrEqual(t, used(), budget)
+				if others == nil {
+					healthy := newDestination("healthy").open(t, budget)
+					put(healthy, 500)
+					assert.Zero(t, healthy.Counts().Dropped, "they leave room for other lanes")
+				}
+
+				d.set(accepting)
+				assert.ErrorContains(t, h.Flush(t.Context()), "dropped")
+				assert.Len(t, d.got["high"], high)
+				assert.Len(t, d.got["highest"], highest)
+			})
+		})
+	}
+}
+
+func TestReserve(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := newDestination("a").open(t, budget)
+		require.True(t, h.Reserve(budget/4))
+		assert.False(t, h.Reserve(budget/4), "half would be in use")
+		require.NoError(t, h.Close(t.Context()))
+		assert.False(t, h.Reserve(1))
+		assert.Equal(t, budget/4, used())
+		h.Release(budget / 4)
+		assert.Zero(t, used())
+		assert.Zero(t, granted())
 	})
 }

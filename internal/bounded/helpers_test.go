@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"math/rand/v2"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -34,16 +35,30 @@ const (
 	modes
 )
 
-// item returns size bytes that say their size and serial number.
+// item returns size bytes that say their size and serial number. They compress
+// to about a half.
 func item(serial, size int) []byte {
 	b := make([]byte, size)
+	random := rand.New(rand.NewPCG(uint64(serial), 0))
+	for i := range size / 2 {
+		b[i] = byte(random.Uint32())
+	}
 	binary.BigEndian.PutUint32(b, uint32(size))
 	binary.BigEndian.PutUint32(b[4:], uint32(serial))
 	return b
 }
 
-// heard is what an observer was told.
-type heard struct{ full, late, refused, abandoned int }
+func itemLength(items []byte) int { return int(binary.BigEndian.Uint32(items)) }
+
+func serialsOf(items []byte) (serials []int) {
+	for ; len(items) > 0; items = items[itemLength(items):] {
+		serials = append(serials, int(binary.BigEndian.Uint32(items[4:])))
+	}
+	return serials
+}
+
+// observed is what an observer was told.
+type observed struct{ full, late, refused, abandoned int }
 
 // A destination is both ends of a lane: its sink and its observer.
 type destination struct {
@@ -57,7 +72,7 @@ type destination struct {
 	batches  int
 	refusals int
 	sinks    int // open ones
-	heard    heard
+	observed observed
 }
 
 func newDestination(key string) *destination {
@@ -115,10 +130,9 @@ func (d *destination) Send(ctx context.Context, items map[string][]byte) (result
 	d.batches++
 	n := 0
 	for label, b := range items {
-		for ; len(b) > 0; b = b[binary.BigEndian.Uint32(b):] {
-			d.got[label] = append(d.got[label], int(binary.BigEndian.Uint32(b[4:])))
-			n++
-		}
+		serials := serialsOf(b)
+		d.got[label] = append(d.got[label], serials...)
+		n += len(serials)
 	}
 	d.refusals += min(n, result.Refused)
 	return result
@@ -126,15 +140,15 @@ func (d *destination) Send(ctx context.Context, items map[string][]byte) (result
 
 func (d *destination) Close()                 { d.locked(func() { d.sinks-- }) }
 func (d *destination) Stalled(error)          {}
-func (d *destination) Refused(n int, _ error) { d.locked(func() { d.heard.refused += n }) }
-func (d *destination) Closed(n int, _ error)  { d.locked(func() { d.heard.abandoned += n }) }
+func (d *destination) Refused(n int, _ error) { d.locked(func() { d.observed.refused += n }) }
+func (d *destination) Closed(n int, _ error)  { d.locked(func() { d.observed.abandoned += n }) }
 
 func (d *destination) Dropped(closed bool) {
 	d.locked(func() {
 		if closed {
-			d.heard.late++
+			d.observed.late++
 		} else {
-			d.heard.full++
+			d.observed.full++
 		}
 	})
 }

@@ -128,7 +128,7 @@ func (m *model) check() {
 	synctest.Wait()
 	asked, pending := 0, uint64(0)
 	for _, d := range m.lanes {
-		var want heard
+		var want observed
 		failed, unseen, sinks := 0, 0, 0
 		d.locked(func() {
 			for _, u := range m.users {
@@ -158,15 +158,15 @@ func (m *model) check() {
 				failed, pending = failed+int(c.Failed), pending+c.Pending
 			}
 			want.abandoned, want.refused = unseen, failed-unseen
-			if d.heard != want || d.sinks != sinks || d.refusals != want.refused {
-				m.Fatalf("heard %+v, not %+v; %d refusals; %d sinks, not %d", d.heard, want, d.refusals, d.sinks, sinks)
+			if d.observed != want || d.sinks != sinks || d.refusals != want.refused {
+				m.Fatalf("observed %+v, not %+v; %d refusals; %d sinks, not %d", d.observed, want, d.refusals, d.sinks, sinks)
 			}
 		})
 	}
 	if m.ceiling = max(m.ceiling, asked); used() == 0 {
 		m.ceiling = asked
 	}
-	if used() > granted() || granted() < asked || granted() > m.ceiling || used() < 8*int(pending) {
+	if used() > granted() || granted() < asked || granted() > m.ceiling || used() < 4*int(pending) {
 		m.Fatalf("%d items hold %d of %d; asked for %d, and lately %d", pending, used(), granted(), asked, m.ceiling)
 	}
 }

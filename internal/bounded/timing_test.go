@@ -75,7 +75,7 @@ func TestCloseKeepsItsDeadline(t *testing.T) {
 		d, release := newDestination("a"), make(chan struct{})
 		defer close(release)
 		h, err := bounded.Open(bounded.Destination{Key: "a", BatchBytes: batchBytes, Observer: d,
-			Dial: func() (bounded.Sink, error) { return deafSink(release), nil }}, budget)
+			Dial: func() (bounded.Sink, error) { return blockedSink(release), nil }}, budget)
 		require.NoError(t, err)
 		put(h, 3)
 
@@ -88,12 +88,12 @@ func TestCloseKeepsItsDeadline(t *testing.T) {
 	})
 }
 
-// A deafSink ignores its context.
-type deafSink chan struct{}
+// A blockedSink ignores its context.
+type blockedSink chan struct{}
 
-func (s deafSink) Close() {}
+func (s blockedSink) Close() {}
 
-func (s deafSink) Send(context.Context, map[string][]byte) bounded.Result {
+func (s blockedSink) Send(context.Context, map[string][]byte) bounded.Result {
 	<-s
 	return bounded.Result{}
 }

@@ -67,11 +67,11 @@ func (c Collector) connection(signal Signal) (*connection, error) {
 		s.Endpoint = cc.CanonicalTarget()
 	}
 	if s.Endpoint != "" {
-		conn.Address, conn.Fallback = s.Endpoint, ""
+		conn.Address, conn.FallbackAddress = s.Endpoint, ""
 	}
 	if s.URLPath != "" && conn.Protocol == HTTP {
 		path := (&url.URL{Path: s.URLPath, RawPath: s.URLRawPath}).EscapedPath()
-		conn.Path, conn.Fallback = cmp.Or(signal.pathBeside(path), "/v1/"+signal.word()), ""
+		conn.Paths = []string{cmp.Or(signal.pathBeside(path), "/v1/"+signal.word())}
 	}
 	return conn, nil
 }
@@ -105,7 +105,7 @@ func (c Collector) metricsConnection() (*connection, error) {
 }
 
 // url is for HTTP.
-func (c *connection) url() string { return c.origin() + c.Path }
+func (c *connection) url() string { return c.origin() + c.Paths[0] }
 
 // mayCarrySecrets reports whether a request may hold a credential: in a header,
 // in its path, or added by the user's own code.
@@ -113,5 +113,5 @@ func (c *connection) mayCarrySecrets() bool {
 	s := c.config.Traces
 	return c.Signal.isSet("HEADERS") || len(s.Headers) > 0 || s.HTTPClient != nil || s.GRPCCredentials != nil ||
 		len(c.config.DialOptions) > 0 || c.config.GRPCConn != nil ||
-		strings.Trim(strings.TrimSuffix(c.Path, "/v1/"+c.Signal.word()), "/") != ""
+		c.Protocol == HTTP && strings.Trim(strings.TrimSuffix(c.Paths[0], "/v1/"+c.Signal.word()), "/") != ""
 }

@@ -9,11 +9,14 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 )
 
 // grpcDial returns the target and the dial options for an official exporter.
@@ -25,10 +28,11 @@ func (c *connection) grpcDial() (target string, opts []grpc.DialOption) {
 			MinConnectTimeout: cmp.Or(c.config.ReconnectionPeriod, 20*time.Second),
 		}),
 		grpc.WithChainUnaryInterceptor(markTransportErrors),
+		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(codec{encoding.GetCodecV2("proto")})),
 	}
-	if c.Fallback != "" {
+	if c.FallbackAddress != "" {
 		both := manual.NewBuilderWithScheme("otlp")
-		both.InitialState(resolver.State{Addresses: []resolver.Address{{Addr: c.Address}, {Addr: c.Fallback}}})
+		both.InitialState(resolver.State{Addresses: []resolver.Address{{Addr: c.Address}, {Addr: c.FallbackAddress}}})
 		target, opts = "otlp:///"+c.Address, append(opts, grpc.WithResolvers(both))
 	}
 	return target, append(opts, c.config.DialOptions...)
@@ -48,3 +52,19 @@ func markTransportErrors(ctx context.Context, method string, request, reply any,
 	}
 	return err
 }
+
+// A codec is gRPC's own for protobuf, but its buffers fit the message. That one
+// takes 1 MiB for any request over 32 KiB, which is more than the queue allows for.
+type codec struct{ encoding.CodecV2 }
+
+var messageBuffers, _ = mem.NewBinaryTieredBufferPool(12, 13, 14, 15, 16, 17, 18, 19) // fails only for a huge size
+
+func (c codec) Marshal(v any) (mem.BufferSlice, error) {
+	message := v.(proto.Message)
+	buffer := messageBuffers.Get(proto.Size(message))
+	_, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*buffer)[:0], message)
+	return mem.BufferSlice{mem.NewBuffer(buffer, messageBuffers)}, err
+}
+
+// Name is empty, so that the content type stays application/grpc.
+func (codec) Name() string { return "" }

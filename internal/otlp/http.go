@@ -39,9 +39,7 @@ func (c *connection) httpClient() (client *http.Client, closeIdle func()) {
 	}
 	own := *cmp.Or(s.HTTPClient, &http.Client{Transport: transport})
 	checker := &responseChecker{next: cmp.Or(own.Transport, http.DefaultTransport), timeout: s.Timeout}
-	if c.Fallback != "" {
-		checker.paths.Store(&[]string{c.Path, c.Fallback})
-	}
+	checker.paths.Store(&c.Paths)
 	// The client's own timeout would hide the type of the checker's errors.
 	own.Transport, own.Timeout = checker, 0
 	return &own, transport.CloseIdleConnections
@@ -56,13 +54,12 @@ type responseChecker struct {
 }
 
 func (c *responseChecker) RoundTrip(r *http.Request) (*http.Response, error) {
-	paths := c.paths.Load()
-	if paths == nil || r.Response != nil { // the second is a redirect
+	if r.Response != nil { // a redirect
 		return c.send(r)
 	}
 	_ = r.Body.Close() // each try takes a new one
 	var first error
-	for _, path := range *paths {
+	for _, path := range *c.paths.Load() {
 		try := r.Clone(r.Context())
 		try.URL.RawPath = path
 		try.URL.Path, _ = url.PathUnescape(path) // it came from EscapedPath

@@ -16,7 +16,8 @@ import (
 
 const (
 	// batchBytes stays under a proxy's usual limit of 1 MiB, and far under gRPC's 4.
-	batchBytes = 512 << 10
+	// With its resource, a request fits a buffer of 512 KiB.
+	batchBytes = 504 << 10
 	// concurrency is about as many full requests as the default queue has room for.
 	concurrency = 20
 )
@@ -29,7 +30,7 @@ func (c Collector) Destination(ctx context.Context) (name string, _ bounded.Dest
 	if err != nil {
 		return c.Protocol.option(), bounded.Destination{Dial: func() (bounded.Sink, error) { return nil, err }}
 	}
-	key := fmt.Sprintf("otlp %s %q %q %s", conn, conn.Path, conn.Fallback, c.OptionsID)
+	key := fmt.Sprintf("otlp %s %q %q %s", conn, conn.Paths, conn.FallbackAddress, c.OptionsID)
 	for _, variable := range env.WithPrefix(prefix) {
 		key += fmt.Sprintf(" %s=%q", variable, env.Get(variable))
 	}

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"net"
 	"net/url"
+	"slices"
 	"strings"
 
 	"google.golang.org/grpc/resolver"
@@ -30,12 +31,10 @@ type Target struct {
 	Protocol Protocol
 	Insecure bool   // plain text
 	Address  string // host and port, or a name of gRPC's
-	Path     string // for HTTP; escaped
 
-	// Fallback is the other way to read an endpoint that has two: an address for
-	// gRPC, tried if Address takes no connection, and a path for HTTP, tried if
-	// Path is not found.
-	Fallback string
+	// Some endpoints can be read in more than one way.
+	FallbackAddress string   // for gRPC, if Address takes no connection
+	Paths           []string // for HTTP, escaped; each is tried if those before are not found
 
 	isDefault      bool   // nobody named an endpoint
 	protocolSource string // the option or variable that chose it, if one did
@@ -68,7 +67,7 @@ func Resolve(signal Signal, protocol Protocol, endpoint *Endpoint) Target {
 		(insecure == "true" || insecure == "" && isLoopback(u.Hostname()) && !signal.hasCertificate())
 	t.chooseAddress(u)
 	if t.Protocol == HTTP {
-		t.choosePath(u.EscapedPath(), whole)
+		t.Paths = signal.paths(u.EscapedPath(), whole)
 	}
 	return t
 }
@@ -95,24 +94,32 @@ func (t *Target) chooseAddress(u *url.URL) {
 	t.Address = net.JoinHostPort(u.Hostname(), port)
 	// The official exporter leaves a missing port to gRPC, which takes 443.
 	if t.Protocol == GRPC && port != "443" && !t.isDefault {
-		t.Fallback = net.JoinHostPort(u.Hostname(), "443")
+		t.FallbackAddress = net.JoinHostPort(u.Hostname(), "443")
 	}
 }
 
-func (t *Target) choosePath(typed string, whole bool) {
-	trimmed, standard := strings.TrimRight(typed, "/"), "/v1/"+t.Signal.word()
-	appended := strings.TrimSuffix(typed, "/") + standard // as the official exporter reads a base
-	switch {
-	case whole:
-		t.Path, t.Fallback = cmp.Or(typed, "/"), cmp.Or(trimmed, standard)
-	case strings.HasSuffix(trimmed, "/v1/traces"), strings.HasSuffix(trimmed, "/otlp/traces"): // the second is Alibaba Cloud's
-		t.Path, t.Fallback = t.Signal.pathBeside(trimmed), appended
-	default:
-		t.Path, t.Fallback = appended, t.Signal.pathBeside(typed)
+// paths returns the readings of an endpoint's path, the likeliest first.
+func (s Signal) paths(typed string, whole bool) (paths []string) {
+	add := func(readings ...string) {
+		for _, path := range readings {
+			if path != "" && !slices.Contains(paths, path) {
+				paths = append(paths, path)
+			}
+		}
 	}
-	if t.Fallback == t.Path {
-		t.Fallback = ""
+	trimmed, standard := strings.TrimRight(typed, "/"), "/v1/"+s.word()
+	if whole {
+		add(cmp.Or(typed, "/"), cmp.Or(trimmed, standard))
+		return paths
 	}
+	if strings.HasSuffix(trimmed, "/v1/traces") || strings.HasSuffix(trimmed, "/otlp/traces") { // the second is Alibaba Cloud's
+		add(s.pathBeside(trimmed))
+	}
+	add(strings.TrimSuffix(typed, "/") + standard) // as the official exporters read a base
+	if trimmed != "" {                             // a server's root often says yes to anything
+		add(s.pathBeside(typed))
+	}
+	return paths
 }
 
 // pathBeside returns the signal's path where that of traces is known, or "".

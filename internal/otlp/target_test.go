@@ -1,6 +1,7 @@
 package otlp_test
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"testing"
@@ -63,7 +64,7 @@ func TestResolve(t *testing.T) {
 				endpoint, _ := otlp.ParseEndpoint(row.endpoint) // nil if there is none
 				target := otlp.Resolve(signal, row.protocol, endpoint)
 				where := strings.TrimSuffix(target.String(), " ("+string(target.Protocol)+")")
-				return fmt.Sprint(target.Protocol, " ", where, target.Path)
+				return fmt.Sprint(target.Protocol, " ", where, cmp.Or(target.Paths...))
 			}
 			if row.metrics == "" {
 				row.metrics = strings.Replace(row.traces, "/v1/traces", "/v1/metrics", 1)
