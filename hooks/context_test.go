@@ -204,6 +204,7 @@ func TestAContextThatWeLeftIsNeverAParent(t *testing.T) {
 						other := h.Message()
 						other.WithProperties(m.GetProperties())
 						other.RemoveProperty("UNIQ_KEY")
+						leave(t.Context(), h, m) // which then has another context
 						return other
 					},
 				}

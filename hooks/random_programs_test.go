@@ -104,13 +104,13 @@ type randomProgram struct {
 
 type programMessage struct {
 	*primitive.Message
-	shared bool // its map is one of userMaps
+	userMap map[string]string // the one of userMaps that it was given, if any
 	left   bool // the option would have left a context on it
 }
 
 // detached reports whether the option would have put a map of its own in place
 // of the user's, so that only a send sees the two together.
-func (m *programMessage) detached() bool { return m.shared && m.left }
+func (m *programMessage) detached() bool { return m.userMap != nil && m.left }
 
 var errRefused = errors.New("refused")
 
@@ -180,9 +180,9 @@ func (p *randomProgram) availableInterceptors() map[string]primitive.Interceptor
 		},
 		"acts afterwards": func(ctx context.Context, req, reply any, next primitive.Invoker) error {
 			err := next(ctx, req, reply)
-			if p.mode != "async" {
+			if p.mode == "sync" || p.mode == "one-way" {
 				req.(*primitive.Message).WithProperty("afterwards", p.value())
-			} else if err == nil {
+			} else if p.mode == "async" && err == nil {
 				harness.Next(p, p.calledBack)
 			}
 			return err
@@ -213,11 +213,11 @@ func (p *randomProgram) step() []broker.Message {
 	case action == 0:
 		p.log("message", i, "takes map", k)
 		m.WithProperties(p.userMaps[k])
-		m.shared, m.left = true, false
+		m.userMap, m.left = p.userMaps[k], false
 	case action == 1 && !other.detached():
 		p.log("message", i, "takes a copy of the properties of message", j)
 		m.WithProperties(other.GetProperties())
-		m.shared, m.left = false, other.left
+		m.userMap, m.left = nil, other.left
 	case action == 2:
 		p.log("map", k, "sets", key, value)
 		p.userMaps[k][key] = value
@@ -254,7 +254,12 @@ func (p *randomProgram) send(mode string, indexes ...int) []broker.Message {
 	}
 	var msgs []*primitive.Message
 	for _, i := range indexes {
-		msgs = append(msgs, p.messages[i].Message)
+		m := p.messages[i]
+		if m.detached() && len(p.interceptors) > 0 { // which would work on the option's map
+			m.WithProperties(m.userMap)
+			m.left = false
+		}
+		msgs = append(msgs, m.Message)
 	}
 	first := p.messages[indexes[0]]
 	first.left = first.left || len(msgs) == 1 && (mode == "async" || mode == "transaction")
@@ -276,7 +281,7 @@ func (p *randomProgram) send(mode string, indexes ...int) []broker.Message {
 			}
 			if recycle {
 				*first.Message = primitive.Message{Topic: p.Topic, Body: []byte("recycled")}
-				first.shared, first.left = false, false
+				first.userMap, first.left = nil, false
 			}
 		}, msgs...)
 		if err == nil {

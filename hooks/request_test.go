@@ -152,3 +152,21 @@ func TestRequestsAreRecognisedBehindOtherInterceptors(t *testing.T) {
 		})
 	}
 }
+
+func TestARequestStaysOneWhenTheUserRefillsItsMap(t *testing.T) {
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		p, msg, properties := h.Producer(), h.Message(), map[string]string{}
+		msg.WithProperties(properties)
+		startReplier(h)
+		for range 2 {
+			replies := requestAsync(t.Context(), t, p, harness.Patience, msg)
+			for _, key := range []string{"CORRELATION_ID", "REPLY_TO_CLIENT", "TTL"} {
+				require.NotEmpty(t, msg.GetProperty(key), key)
+			}
+			require.NotNil(t, harness.Next(t, replies))
+			msg.GetProperties() // takes the lock, which orders the client's reads before clear
+			clear(properties)
+		}
+	})
+}

@@ -151,3 +151,19 @@ func TestAHalfMessageIsRecognisedOnAnotherGoroutine(t *testing.T) {
 		assert.Equal(t, sends[1].ID(), inListener)
 	})
 }
+
+func TestAHalfMessageStaysOneWhenTheUserRefillsItsMap(t *testing.T) {
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t)
+		p, msg, properties := h.TransactionProducer(harness.Deciding(rollback, rollback)), h.Message(), map[string]string{}
+		msg.WithProperties(properties)
+		for range 2 {
+			clear(properties)
+			_, err := p.SendMessageInTransaction(t.Context(), msg)
+			require.NoError(t, err)
+		}
+		clear(properties)
+		assert.Zero(t, h.Send(t.Context(), h.Producer(), msg).QueueOffset, "both were rolled back")
+		assert.Empty(t, stored(h, 1)[0].GetProperty("TRAN_MSG"))
+	})
+}
