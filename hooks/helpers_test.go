@@ -2,11 +2,14 @@ package hooks_test
 
 import (
 	"context"
+	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
@@ -175,6 +178,14 @@ func stored(h *harness.Harness, n int) []*primitive.MessageExt {
 // under returns a context with the span id, as a caller's would be.
 func under(ctx context.Context, id string) context.Context {
 	return otelpropagation.TraceContext{}.Extract(ctx, otelpropagation.MapCarrier{"traceparent": traceparent(id)})
+}
+
+// fieldsOf returns a message's own map and lock, which are private.
+func fieldsOf(msg *primitive.Message) (map[string]string, *sync.RWMutex) {
+	field := func(name string) unsafe.Pointer {
+		return reflect.ValueOf(msg).Elem().FieldByName(name).Addr().UnsafePointer()
+	}
+	return *(*map[string]string)(field("properties")), (*sync.RWMutex)(field("mutex"))
 }
 
 // traceOf returns the trace id in an id that harness.IDOf spelled.

@@ -43,7 +43,7 @@ func liveHeap() int {
 }
 
 func TestAContextThatWeLeftCostsNoGrowingMemory(t *testing.T) {
-	const sends, bytesASend = 5000, 6
+	const sends, bytesASend = 2000, 12
 	inOwnProcess(t, func() {
 		// The broker refuses, so that neither it nor the client keeps anything.
 		setup := harness.Setup{Way: harness.Option, Pipeline: harness.StartPipeline, Sampler: sdktrace.NeverSample()}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"reflect"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -207,8 +206,7 @@ func TestASecondSendWritesToNoMapThatStringCanSee(t *testing.T) {
 				var msg *primitive.Message
 				var seen, snapshots []map[string]string
 				look := func(*primitive.Message) {
-					field := reflect.ValueOf(msg).Elem().FieldByName("properties")
-					current := *(*map[string]string)(field.Addr().UnsafePointer())
+					current, _ := fieldsOf(msg)
 					seen, snapshots = append(seen, current), append(snapshots, maps.Clone(current))
 				}
 				h := s.WithSampler(samplerFunc(func(sdktrace.SamplingParameters) { look(nil) })).New(t)

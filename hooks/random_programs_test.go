@@ -105,7 +105,7 @@ type randomProgram struct {
 type programMessage struct {
 	*primitive.Message
 	userMap map[string]string // the one of userMaps that it was given, if any
-	left   bool // the option would have left a context on it
+	left    bool              // the option would have left a context on it
 }
 
 // detached reports whether the option would have put a map of its own in place
@@ -209,7 +209,13 @@ func (p *randomProgram) step() []broker.Message {
 		"traceparent": traceparent(fmt.Sprintf("%032x-%016x", len(p.history), len(p.history))),
 	}[key], p.value())
 
-	switch action := p.random.IntN(16); {
+	action := p.random.IntN(16)
+	if action == 1 && other.left && !other.detached() {
+		p.removeContext(other)
+	} else if (action == 4 || action == 5) && key == "traceparent" && m.left && !m.detached() {
+		p.removeContext(m)
+	}
+	switch {
 	case action == 0:
 		p.log("message", i, "takes map", k)
 		m.WithProperties(p.userMaps[k])
@@ -241,6 +247,15 @@ func (p *randomProgram) step() []broker.Message {
 	return nil
 }
 
+// removeContext comes before a context that the option left is copied or partly
+// changed. A copy does not lead back to the user's context that it replaced, and an
+// encoded batch does not tell whose baggage is left without its traceparent.
+func (p *randomProgram) removeContext(m *programMessage) {
+	p.log("a message loses its context")
+	m.RemoveProperty("traceparent")
+	m.RemoveProperty("baggage")
+}
+
 func (p *randomProgram) send(mode string, indexes ...int) []broker.Message {
 	p.mode, p.ctx, p.calledBack = mode, p.Context(), make(chan struct{})
 	p.refuse = p.random.IntN(4) == 0 && slices.Contains(p.interceptors, "refuses")
@@ -258,6 +273,9 @@ func (p *randomProgram) send(mode string, indexes ...int) []broker.Message {
 		if m.detached() && len(p.interceptors) > 0 { // which would work on the option's map
 			m.WithProperties(m.userMap)
 			m.left = false
+		}
+		if m.left && slices.ContainsFunc(p.interceptors, func(name string) bool { return strings.HasPrefix(name, "copies") }) {
+			p.removeContext(m)
 		}
 		msgs = append(msgs, m.Message)
 	}

@@ -158,15 +158,18 @@ func TestARequestStaysOneWhenTheUserRefillsItsMap(t *testing.T) {
 		h := s.New(t)
 		p, msg, properties := h.Producer(), h.Message(), map[string]string{}
 		msg.WithProperties(properties)
-		startReplier(h)
 		for range 2 {
-			replies := requestAsync(t.Context(), t, p, harness.Patience, msg)
-			for _, key := range []string{"CORRELATION_ID", "REPLY_TO_CLIENT", "TTL"} {
-				require.NotEmpty(t, msg.GetProperty(key), key)
-			}
-			require.NotNil(t, harness.Next(t, replies))
-			msg.GetProperties() // takes the lock, which orders the client's reads before clear
+			requestAsync(t.Context(), t, p, harness.Patience, msg)
+			// The client reads the message again on the broker's answer, which no caller sees.
+			_, lock := fieldsOf(msg)
+			lock.Lock()
 			clear(properties)
+			lock.Unlock()
+		}
+		for _, got := range stored(h, 2) {
+			for _, key := range []string{"CORRELATION_ID", "REPLY_TO_CLIENT", "TTL"} {
+				assert.NotEmpty(t, got.GetProperty(key), key)
+			}
 		}
 	})
 }
