@@ -16,12 +16,14 @@ const (
 	ordersGroup  = "demo-orders"
 	pointsGroup  = "demo-points"
 	supportGroup = "demo-support"
+	emailsTopic  = "demo-emails"
+	emailsGroup  = "demo-emails"
 
 	retryTopic      = "%RETRY%" + pointsGroup
 	deadLetterTopic = "%DLQ%" + pointsGroup
 )
 
-var topics = []string{ordersTopic, retryTopic, deadLetterTopic}
+var pointsTopics = []string{ordersTopic, retryTopic, deadLetterTopic}
 
 type cluster struct {
 	nameServer string
@@ -43,7 +45,7 @@ func (c cluster) createTopics(ctx context.Context) error {
 	}
 	defer client.Close()
 
-	for _, topic := range topics {
+	for _, topic := range append([]string{emailsTopic}, pointsTopics...) {
 		err := client.CreateTopic(ctx, admin.WithTopicCreate(topic), admin.WithBrokerAddrCreate(broker),
 			admin.WithReadQueueNums(1), admin.WithWriteQueueNums(1))
 		if err != nil {

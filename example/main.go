@@ -2,6 +2,10 @@
 // sends each order in a transaction, and a points service credits the customer.
 // One order is retried, one arrives twice, and one ends as a dead letter.
 //
+// Then an email service, which samples 1% of its traces, has an incident: one
+// email becomes a dead letter, and a handler hangs until the service shuts down.
+// Both are exported although their traces were not sampled.
+//
 // By default the broker and the trace receiver run in this process. These
 // variables put real ones in their place:
 //
@@ -19,6 +23,7 @@ import (
 	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/rlog"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/broker"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
@@ -27,7 +32,7 @@ import (
 
 func main() {
 	log.SetFlags(0)
-	// The client's own log would bury the story.
+	// The client's own log would bury the output.
 	rlog.SetLogLevel("fatal")
 	if err := run(context.Background(), os.Stdout); err != nil {
 		log.Fatal("example: ", err)
@@ -51,22 +56,38 @@ func run(ctx context.Context, out io.Writer) error {
 		return err
 	}
 
-	if os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT") != "" {
-		receipts, err := runShop(ctx, out, mq.nameServer)
-		for _, r := range receipts {
-			fmt.Fprintf(out, "%s  message %s  trace %s\n", r.orderID, r.messageID, r.traceID)
+	var export []otelmq.Option
+	var received *collector.Collector // nil if the spans go to a back end
+	if os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT") == "" {
+		var err error
+		if received, err = collector.Start(); err != nil {
+			return err
 		}
-		return err
+		defer received.Close()
+		export = append(export, otelmq.WithEndpoint(received.GRPCURL()))
+	}
+	show := func(name string, id trace.TraceID) {
+		fmt.Fprintf(out, "%s  trace %s\n", name, id)
+		if received != nil {
+			fmt.Fprintln(out, waterfall(received.Spans(), id))
+		}
 	}
 
-	sink, err := collector.Start()
+	placed, err := runShop(ctx, out, mq.nameServer, export...)
+	for _, o := range placed {
+		name := o.orderID
+		if received == nil {
+			name += "  message " + o.messageID
+		}
+		show(name, o.traceID)
+	}
 	if err != nil {
 		return err
 	}
-	defer sink.Close()
-	receipts, err := runShop(ctx, out, mq.nameServer, otelmq.WithEndpoint(sink.GRPCURL()))
-	for _, r := range receipts {
-		fmt.Fprintf(out, "%s  trace %s\n%s\n", r.orderID, r.traceID, waterfall(sink.Spans(), r.traceID))
+
+	failed, err := runEmails(ctx, out, mq.nameServer, export...)
+	for _, e := range failed {
+		show(e.key, e.traceID)
 	}
 	return err
 }

@@ -34,7 +34,15 @@ func runExample(t *testing.T) string {
 	return out.String()
 }
 
-func TestStory(t *testing.T) {
+// traceOf returns the trace id and the waterfall that were printed for a key.
+func traceOf(t *testing.T, out, key string) (traceID, drawing string) {
+	t.Helper()
+	section := regexp.MustCompile(`(?m)^` + key + `  trace (\w+)((?:\n  .*)+\n)`).FindStringSubmatch(out)
+	require.NotNil(t, section, out)
+	return section[1], withoutTimings(section[2])
+}
+
+func TestWaterfallsAndLogs(t *testing.T) {
 	out := runExample(t)
 
 	for order, want := range map[string]struct {
@@ -79,10 +87,8 @@ points      process %DLQ%demo-points
 `, []string{"placed", "not credited", "not credited", "handed to support"}},
 	} {
 		t.Run(order, func(t *testing.T) {
-			section := regexp.MustCompile(`(?m)^` + order + `  trace (\w+)((?:\n  .*)+\n)`).FindStringSubmatch(out)
-			require.NotNil(t, section, out)
-			traceID, drawing := section[1], section[2]
-			assert.Equal(t, want.waterfall, withoutTimings(drawing))
+			traceID, drawing := traceOf(t, out, order)
+			assert.Equal(t, want.waterfall, drawing)
 
 			var logged []string
 			for _, line := range regexp.MustCompile(`msg="?([a-z ]+?)"? order=.*trace_id=`+traceID).FindAllStringSubmatch(out, -1) {
@@ -91,31 +97,54 @@ points      process %DLQ%demo-points
 			assert.ElementsMatch(t, want.log, logged, "log lines with the trace id")
 		})
 	}
+
+	// One trace in a hundred is sampled after all, and then has its send span too.
+	for email, want := range map[string]struct{ kept, sampled string }{
+		"email-42": {
+			`emails  process demo-emails: error, dead letter, kept\n`,
+			`emails  send demo-emails\nemails    process demo-emails: error, dead letter\n`,
+		},
+		"email-100": {
+			`emails  process demo-emails: interrupted, kept\n(emails    stuck demo-emails: kept\n)+`,
+			`emails  send demo-emails\nemails    process demo-emails: interrupted\n(emails      stuck demo-emails\n)+`,
+		},
+	} {
+		t.Run(email, func(t *testing.T) {
+			traceID, drawing := traceOf(t, out, email)
+			assert.Regexp(t, `^\n(`+want.kept+`|`+want.sampled+`)$`, drawing)
+			assert.Contains(t, out, "email="+email+" trace_id="+traceID)
+		})
+	}
 }
 
-// withoutTimings leaves each line's service, span name and marks.
+// withoutTimings leaves each line's service, span name and notes.
 func withoutTimings(drawing string) string {
 	drawing = regexp.MustCompile(` +[\d.]+ ms \| *█+ *\|`).ReplaceAllString(drawing, ":")
 	return strings.NewReplacer(":\n  ", "\n", ":\n", "\n", "\n  ", "\n").Replace(drawing)
 }
 
 func TestExportPrintsTraceIDs(t *testing.T) {
-	sink, err := collector.Start()
+	received, err := collector.Start()
 	require.NoError(t, err)
-	defer sink.Close()
-	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", sink.GRPCURL())
+	defer received.Close()
+	t.Setenv("OTEL_EXPORTER_OTLP_ENDPOINT", received.GRPCURL())
 
 	out := runExample(t)
 
-	orders := map[string]bool{}
-	for _, s := range sink.Spans() {
+	orders, failedEmails := map[string]bool{}, 0
+	for _, s := range received.Spans() {
 		if s.GetName() == "send demo-orders" {
 			order := s.Attr("messaging.rocketmq.message.key")
 			orders[order] = true
 			assert.Contains(t, out, order+"  message "+s.Attr("messaging.message.id")+"  trace "+hex.EncodeToString(s.GetTraceId()))
 		}
+		if s.GetName() == "process demo-emails" && s.Attr("error.type") != "" {
+			failedEmails++
+			assert.Contains(t, out, s.Attr("messaging.rocketmq.message.key")+"  trace "+hex.EncodeToString(s.GetTraceId()))
+		}
 	}
-	assert.Len(t, orders, len(story))
+	assert.Len(t, orders, len(checkouts))
+	assert.Equal(t, 2, failedEmails)
 	assert.NotContains(t, out, "█")
 }
 

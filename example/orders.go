@@ -13,18 +13,17 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
-	"github.com/rocketmqotel/rocketmq-otel/propagation"
 )
 
 type order struct {
 	ID       string `json:"id"`
 	Customer string `json:"customer"`
 	Points   int    `json:"points"`
-	FailOnce bool   `json:"failOnce"` // stages a passing fault in the points service
+	FailOnce bool   `json:"failOnce"` // makes the points service fail its first attempt
 }
 
-// A receipt records a checkout, with the three ids by which its trace can be found.
-type receipt struct {
+// A placedOrder has the three ids by which its trace can be found.
+type placedOrder struct {
 	orderID   string
 	messageID string
 	traceID   trace.TraceID
@@ -35,6 +34,7 @@ type receipt struct {
 type orderService struct {
 	db       *sql.DB
 	log      *slog.Logger
+	tel      *otelmq.Telemetry
 	tracer   trace.Tracer
 	producer rocketmq.TransactionProducer
 }
@@ -44,7 +44,7 @@ func startOrders(ctx context.Context, tel *otelmq.Telemetry, log *slog.Logger, n
 	if err != nil {
 		return nil, err
 	}
-	s := &orderService{db: db, log: log, tracer: tel.TracerProvider().Tracer("orders")}
+	s := &orderService{db: db, log: log, tel: tel, tracer: tel.TracerProvider().Tracer("orders")}
 
 	// The constructor, unlike tel.ProducerOption(), also traces the listener.
 	s.producer, err = tel.NewTransactionProducer(s,
@@ -66,34 +66,34 @@ func (s *orderService) close() {
 
 // checkout places an order. A second send is what a producer does when the
 // broker's answer is lost: the same message goes again, under the same id.
-func (s *orderService) checkout(ctx context.Context, o order, sends int) (receipt, error) {
+func (s *orderService) checkout(ctx context.Context, o order, sends int) (placedOrder, error) {
 	ctx, span := s.tracer.Start(ctx, "checkout", trace.WithSpanKind(trace.SpanKindServer))
 	defer span.End()
 
 	body, err := json.Marshal(o)
 	if err != nil {
-		return receipt{}, err
+		return placedOrder{}, err
 	}
 	msg := primitive.NewMessage(ordersTopic, body).WithKeys([]string{o.ID})
 
-	r := receipt{orderID: o.ID, traceID: span.SpanContext().TraceID(), sends: sends}
+	placed := placedOrder{orderID: o.ID, traceID: span.SpanContext().TraceID(), sends: sends}
 	for range sends {
 		result, err := s.producer.SendMessageInTransaction(ctx, msg)
 		if err != nil {
-			return receipt{}, err
+			return placedOrder{}, err
 		}
 		if result.State != primitive.CommitMessageState {
-			return receipt{}, errors.New("the transaction did not commit")
+			return placedOrder{}, errors.New("the transaction did not commit")
 		}
-		r.messageID = result.MsgID
+		placed.messageID = result.MsgID
 	}
-	return r, nil
+	return placed, nil
 }
 
 // ExecuteLocalTransaction stores the order once the broker holds its half message.
 func (s *orderService) ExecuteLocalTransaction(msg *primitive.Message) primitive.LocalTransactionState {
-	// The client gives a listener no context, but the message carries the trace.
-	ctx := propagation.Extract(context.Background(), msg)
+	// The client gives a listener no context. This one holds the listener's span.
+	ctx := s.tel.Extract(context.Background(), msg)
 
 	var o order
 	err := json.Unmarshal(msg.Body, &o)
@@ -110,7 +110,7 @@ func (s *orderService) ExecuteLocalTransaction(msg *primitive.Message) primitive
 
 // CheckLocalTransaction answers a broker that never heard how a transaction ended.
 func (s *orderService) CheckLocalTransaction(msg *primitive.MessageExt) primitive.LocalTransactionState {
-	ctx := propagation.Extract(context.Background(), &msg.Message)
+	ctx := s.tel.Extract(context.Background(), &msg.Message)
 
 	var o order
 	err := json.Unmarshal(msg.Body, &o)

@@ -139,13 +139,12 @@ func (s *pointsService) accept(msg *primitive.MessageExt) (consumer.ConsumeResul
 }
 
 // finished reports whether every message was accepted and the offsets have moved
-// on. The client's Shutdown does not wait for a handler, so to stop any sooner
-// could lose the last span, and leave its message for the next run.
-func (s *pointsService) finished(receipts []receipt) bool {
+// on. To stop any sooner would leave a message for the next run.
+func (s *pointsService) finished(placed []placedOrder) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, r := range receipts {
-		if s.accepted[r.messageID] < r.sends {
+	for _, o := range placed {
+		if s.accepted[o.messageID] < o.sends {
 			return false
 		}
 	}
@@ -153,7 +152,7 @@ func (s *pointsService) finished(receipts []receipt) bool {
 	for _, c := range s.consumers {
 		maps.Copy(behind, c.GetOffsetDiffMap())
 	}
-	for _, topic := range topics {
+	for _, topic := range pointsTopics {
 		if n, known := behind[topic]; !known || n > 0 {
 			return false
 		}

@@ -10,8 +10,8 @@ import (
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
-// Each order after the first meets one kind of trouble.
-var story = []struct {
+// Each order after the first goes wrong in one way.
+var checkouts = []struct {
 	order order
 	sends int
 }{
@@ -21,8 +21,8 @@ var story = []struct {
 	{order{ID: "order-1004", Customer: "nobody", Points: 40}, 1},
 }
 
-// runShop plays the story, and returns once its spans have been exported.
-func runShop(ctx context.Context, out io.Writer, nameServer string, export ...otelmq.Option) (receipts []receipt, err error) {
+// runShop places the orders, and returns once its spans have been exported.
+func runShop(ctx context.Context, out io.Writer, nameServer string, export ...otelmq.Option) (placed []placedOrder, err error) {
 	// In production each service is a process of its own, with one handle.
 	ordersTel, err := otelmq.Start(ctx, append(export, otelmq.WithServiceName("orders"))...)
 	if err != nil {
@@ -35,8 +35,7 @@ func runShop(ctx context.Context, out io.Writer, nameServer string, export ...ot
 	}
 	defer func() { err = errors.Join(err, pointsTel.Shutdown(context.Background())) }()
 
-	logger := slog.New(otelmq.NewLogHandler(slog.NewTextHandler(out, &slog.HandlerOptions{ReplaceAttr: withoutTime})))
-
+	logger := newLogger(out)
 	points, err := startPoints(ctx, pointsTel, logger, nameServer)
 	if err != nil {
 		return nil, fmt.Errorf("start the points service: %w", err)
@@ -48,23 +47,28 @@ func runShop(ctx context.Context, out io.Writer, nameServer string, export ...ot
 	}
 	defer orders.close()
 
-	for _, step := range story {
-		r, err := orders.checkout(ctx, step.order, step.sends)
+	for _, c := range checkouts {
+		o, err := orders.checkout(ctx, c.order, c.sends)
 		if err != nil {
-			return receipts, fmt.Errorf("check out %s: %w", step.order.ID, err)
+			return placed, fmt.Errorf("check out %s: %w", c.order.ID, err)
 		}
-		receipts = append(receipts, r)
+		placed = append(placed, o)
 	}
-	if !eventually(ctx, func() bool { return points.finished(receipts) }) {
-		return receipts, fmt.Errorf("not every order was consumed: %w", ctx.Err())
+	if !eventually(ctx, func() bool { return points.finished(placed) }) {
+		return placed, fmt.Errorf("not every order was consumed: %w", ctx.Err())
 	}
 
 	balances, err := points.balances(ctx)
 	if err != nil {
-		return receipts, err
+		return placed, err
 	}
 	fmt.Fprintf(out, "\nBalances: %s\n\n", balances)
-	return receipts, nil
+	return placed, nil
+}
+
+// newLogger returns a logger that adds the trace id and span id to each line.
+func newLogger(out io.Writer) *slog.Logger {
+	return slog.New(otelmq.NewLogHandler(slog.NewTextHandler(out, &slog.HandlerOptions{ReplaceAttr: withoutTime})))
 }
 
 func withoutTime(_ []string, a slog.Attr) slog.Attr {

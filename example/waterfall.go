@@ -29,17 +29,25 @@ func waterfall(all []collector.Span, id trace.TraceID) string {
 	}
 	column := func(t uint64) int { return int((t - start) * barWidth / (end - start + 1)) }
 
+	// In a trace that was not sampled, a span's parent may not have been exported.
+	parentOf := func(s collector.Span) []byte {
+		if !slices.ContainsFunc(spans, func(p collector.Span) bool { return bytes.Equal(p.GetSpanId(), s.GetParentSpanId()) }) {
+			return nil
+		}
+		return s.GetParentSpanId()
+	}
+
 	var out strings.Builder
 	var draw func(parent []byte, indent string)
 	draw = func(parent []byte, indent string) {
 		for _, s := range spans {
-			if !bytes.Equal(s.GetParentSpanId(), parent) {
+			if !bytes.Equal(parentOf(s), parent) {
 				continue
 			}
 			from, to := s.GetStartTimeUnixNano(), s.GetEndTimeUnixNano()
 			bar := strings.Repeat(" ", column(from)) + strings.Repeat("█", column(to)-column(from)+1)
 			line := fmt.Sprintf("  %-6s  %-36s %6.1f ms |%-*s| %s",
-				s.Service, indent+s.GetName(), float64(to-from)/1e6, barWidth, bar, marks(s))
+				s.Service, indent+s.GetName(), float64(to-from)/1e6, barWidth, bar, notes(s))
 			out.WriteString(strings.TrimRight(line, " ") + "\n")
 			draw(s.GetSpanId(), indent+"  ")
 		}
@@ -48,14 +56,16 @@ func waterfall(all []collector.Span, id trace.TraceID) string {
 	return out.String()
 }
 
-// marks says what was unusual about a span.
-func marks(s collector.Span) string {
+// notes says what was unusual about a span.
+func notes(s collector.Span) string {
 	var list []string
 	// A dead letter keeps its count, but to read it is no retry.
 	if n := s.Attr("messaging.rocketmq.reconsume_times"); n != "" && s.Attr("messaging.destination.name") != deadLetterTopic {
 		list = append(list, "retry "+n)
 	}
-	if s.GetStatus().GetCode() == tracepb.Status_STATUS_CODE_ERROR {
+	if s.Attr("error.type") == "interrupted" {
+		list = append(list, "interrupted")
+	} else if s.GetStatus().GetCode() == tracepb.Status_STATUS_CODE_ERROR {
 		list = append(list, "error")
 	}
 	if s.Attr("messaging.rocketmq.duplicate") == "true" {
@@ -63,6 +73,9 @@ func marks(s collector.Span) string {
 	}
 	if s.Attr("messaging.rocketmq.dead_letter") == "true" {
 		list = append(list, "dead letter")
+	}
+	if s.Attr("messaging.rocketmq.kept") != "" {
+		list = append(list, "kept")
 	}
 	return strings.Join(list, ", ")
 }
