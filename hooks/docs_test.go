@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/rocketmqotel/rocketmq-otel/hooks"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 )
 
@@ -28,7 +29,8 @@ func documented(t *testing.T, pattern string) (found []string) {
 
 func TestTheManualListsEveryAttributeAndMetric(t *testing.T) {
 	t.Parallel()
-	r := metered(t, harness.Constructor)
+	// One failure may be kept, and the next is left out.
+	r := withMetrics(t, harness.Setup{Way: harness.Constructor, Pipeline: harness.StartPipeline}, hooks.WithKeepFailures(0.001))
 	p := r.Producer()
 	msg := r.Message("TAGS", "t", "KEYS", "a b", "SHARDING_KEY", "s", "CORRELATION_ID", "c", "DELAY", "1")
 	r.Send(t.Context(), p, msg)
@@ -43,6 +45,12 @@ func TestTheManualListsEveryAttributeAndMetric(t *testing.T) {
 	_, err = r.Pull(consumer.WithNamespace("ns")).PullFrom(t.Context(), nil, 0, 1)
 	require.Error(t, err)
 	r.Spans("process", 6+2*6)
+	for range 2 {
+		unsampled := handMadeMessage()
+		unsampled.WithProperty("traceparent", unsampledParent(idA))
+		_, err = r.Hooks().WrapHandler(failing(1))(t.Context(), unsampled)
+		require.Error(t, err)
+	}
 
 	attributes := map[string]bool{}
 	for _, span := range r.Exported() {
