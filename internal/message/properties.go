@@ -164,3 +164,12 @@ func (c change) applyTo(m map[string]string) {
 		m[c.Key] = c.Value
 	}
 }
+
+// changed leaves p as it is.
+func (p Properties) changed(c change) Properties {
+	p = slices.DeleteFunc(slices.Clone(p), func(old Property) bool { return old.Key == c.Key })
+	if c.removed {
+		return p
+	}
+	return append(p, c.Property)
+}

@@ -1,12 +1,9 @@
 package message
 
 import (
-	"reflect"
-	"runtime"
 	"slices"
-	"sync"
-	"sync/atomic"
-	"weak"
+	"strings"
+	"unsafe"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"go.opentelemetry.io/otel/trace"
@@ -18,65 +15,12 @@ import (
 // the next send needs to see the message as it would be without us.
 type swap struct {
 	ours            map[string]string
+	sent            Properties // its keys have addresses of their own; see setSince
 	added, replaced Properties
 	users           map[string]string // which the user may still change
 	usersBefore     Properties
 	body, usersBody []byte // of an encoded batch
 	spanID          trace.SpanID
-}
-
-// swaps holds one entry for a message for as long as that lives, however often it
-// is sent. The message's lock guards a swap's contents.
-var swaps = struct {
-	sync.Mutex
-	byMessage map[weak.Pointer[primitive.Message]]*swap
-	bySpan    map[trace.SpanID]weak.Pointer[primitive.Message]
-}{byMessage: map[weak.Pointer[primitive.Message]]*swap{}, bySpan: map[trace.SpanID]weak.Pointer[primitive.Message]{}}
-
-var anySwaps atomic.Bool
-
-// setSwap takes nil for a message that has the user's map again.
-func setSwap(msg *primitive.Message, s *swap) {
-	key := weak.Make(msg)
-	swaps.Lock()
-	defer swaps.Unlock()
-	if known := forgetSpan(key); !known {
-		anySwaps.Store(true)
-		runtime.AddCleanup(msg, forgetMessage, key)
-	}
-	if swaps.byMessage[key] = s; s != nil && s.spanID.IsValid() {
-		swaps.bySpan[s.spanID] = key
-	}
-}
-
-func forgetSpan(key weak.Pointer[primitive.Message]) (known bool) {
-	s, known := swaps.byMessage[key]
-	if s != nil {
-		delete(swaps.bySpan, s.spanID)
-	}
-	return known
-}
-
-func forgetMessage(key weak.Pointer[primitive.Message]) {
-	swaps.Lock()
-	defer swaps.Unlock()
-	forgetSpan(key)
-	delete(swaps.byMessage, key)
-}
-
-// swapOf returns nil unless current, the map of msg, is ours.
-func swapOf(msg *primitive.Message, current map[string]string) *swap {
-	// A new message has no id and no context, and so costs no weak pointer.
-	if !anySwaps.Load() || current[KeyID] == "" && !msg.Batch && !hasMarkedKey(current) {
-		return nil
-	}
-	key := weak.Make(msg)
-	swaps.Lock()
-	defer swaps.Unlock()
-	if s := swaps.byMessage[key]; s != nil && sameMap(s.ours, current) {
-		return s
-	}
-	return nil
 }
 
 // RemoveLeftContext is Read for a message of a batch that the client has encoded,
@@ -107,19 +51,6 @@ func (o *Outgoing) RemoveLeftContext(spanID trace.SpanID) bool {
 	o.stale = nil
 	o.read(current, s)
 	return true
-}
-
-func hasMarkedKey(m map[string]string) bool {
-	for key := range m {
-		if isMarked(key) {
-			return true
-		}
-	}
-	return false
-}
-
-func sameMap(a, b map[string]string) bool {
-	return reflect.ValueOf(a).UnsafePointer() == reflect.ValueOf(b).UnsafePointer()
 }
 
 // Read takes msg's properties, and returns its body, as they would be without us.
@@ -157,10 +88,29 @@ func (o *Outgoing) read(current map[string]string, s *swap) {
 			m[p.Key] = p.Value
 		}
 	}
-	for _, c := range s.usersBefore.changesTo(s.users) {
-		c.applyTo(m)
+	if changes := s.usersBefore.changesTo(s.users); len(changes) > 0 {
+		set := s.setSince()
+		for _, c := range changes {
+			if !set[c.Key] {
+				c.applyTo(m)
+			}
+		}
 	}
 	o.Properties = o.Properties[:0].appendMap(m)
+}
+
+// setSince returns the keys that were set through the message since the swap, even
+// to the value that they had. They outrank changes to the user's map: the client
+// sets some just before a send, whatever the user has cleared.
+func (s *swap) setSince() map[string]bool {
+	set, sent := map[string]bool{}, map[*byte]bool{}
+	for _, p := range s.sent {
+		sent[unsafe.StringData(p.Key)] = true
+	}
+	for key := range s.ours {
+		set[key] = !sent[unsafe.StringData(key)]
+	}
+	return set
 }
 
 // apply makes changes that the client, or the user's own code, would have made to msg.
@@ -179,14 +129,12 @@ func applyLocked(field *map[string]string, s *swap, changes ...change) {
 		*field = map[string]string{}
 	}
 	for _, c := range changes {
-		c.applyTo(*field)
 		if s != nil {
 			c.applyTo(s.users)
-			s.usersBefore = slices.DeleteFunc(s.usersBefore, func(p Property) bool { return p.Key == c.Key })
-			if !c.removed {
-				s.usersBefore = append(s.usersBefore, c.Property)
-			}
+			c.Key = strings.Clone(c.Key)
+			s.usersBefore, s.sent = s.usersBefore.changed(c), s.sent.changed(c)
 		}
+		c.applyTo(*field)
 	}
 }
 
@@ -212,7 +160,10 @@ func (o *Outgoing) Swap(msg *primitive.Message, body []byte) (id string, restore
 	}
 
 	sent, before, bodyBefore := o.AppendWire(make(Properties, 0, len(o.Properties)+len(o.added))), *field, msg.Body
-	s := &swap{ours: sent.toMap(), added: sent[len(sent)-len(o.added):], replaced: o.replaced(), users: before, spanID: o.SpanID}
+	for i := range sent[:len(sent)-len(o.added)] {
+		sent[i].Key = strings.Clone(sent[i].Key)
+	}
+	s := &swap{ours: sent.toMap(), sent: sent, added: slices.Clone(o.added), replaced: o.replaced(), users: before, spanID: o.SpanID}
 	if earlier != nil {
 		s.users = earlier.users
 	}
@@ -220,7 +171,7 @@ func (o *Outgoing) Swap(msg *primitive.Message, body []byte) (id string, restore
 	if body != nil {
 		s.body, s.usersBody, msg.Body = body, earlier.originalBody(msg), body
 	}
-	*field = s.ours
+	clientcompat.StoreProperties(field, s.ours)
 	setSwap(msg, s)
 
 	return id, func() {
@@ -230,7 +181,7 @@ func (o *Outgoing) Swap(msg *primitive.Message, body []byte) (id string, restore
 			msg.Body = bodyBefore
 		}
 		if sameMap(*field, s.ours) {
-			*field = before
+			clientcompat.StoreProperties(field, before)
 			setSwap(msg, earlier)
 			applyLocked(field, earlier, sent.changesTo(s.ours)...)
 		}
