@@ -142,6 +142,18 @@ func TestUsersOwnTransportIsKept(t *testing.T) {
 	assert.Len(t, sink.MetricRequests(), 7)
 }
 
+func TestUsersInterceptorMaySendARequestAgain(t *testing.T) {
+	t.Parallel()
+	twice := func(ctx context.Context, method string, request, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+		_ = invoke(ctx, method, request, reply, cc, opts...)
+		return invoke(ctx, method, request, reply, cc, opts...)
+	}
+	sink := harness.Collector(t)
+	sink.Respond(atFirst(collector.Answer{Status: byGRPC.busy}))
+	require.NoError(t, pipelineTo(t, sink.GRPCURL(), otelmq.WithGRPC(otlptracegrpc.WithDialOption(grpc.WithChainUnaryInterceptor(twice)))).export(1))
+	assert.Len(t, sink.Spans(), 1)
+}
+
 func TestDialOptionsKeepTheQuickReconnect(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sink := collector.StartInMemory()

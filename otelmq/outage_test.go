@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"runtime"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -99,33 +100,39 @@ func noise(bytes int) attribute.KeyValue {
 func TestHeapIsBoundedWithEveryRequestInFlight(t *testing.T) {
 	eachTransport(t, func(t *testing.T, by transport) {
 		alone(t, func() {
-			// The server keeps nothing, as it shares the heap. It answers for long
-			// enough that the lane comes to send many requests at once.
-			var requests atomic.Int32
-			const answered = 12
+			// The server keeps nothing, as it shares the heap.
+			var hangs atomic.Bool
+			var hung atomic.Int32
 			start := make(chan struct{})
 			setOTEL(t, "EXPORTER_OTLP_TIMEOUT=0")
 			p := pipelineTo(t, serveHTTP2(t, func(w http.ResponseWriter, r *http.Request) {
-				if <-start; requests.Add(1) > answered {
+				if <-start; hangs.Load() {
+					hung.Add(1)
 					<-t.Context().Done() // with the request unread, the client must keep its copy
 				} else if _, _ = io.Copy(io.Discard, r.Body); by.name == byGRPC.name {
 					acceptGRPC(w)
 				}
 			}), by.option)
 			idle := liveHeapMiB()
-			end := func() {
-				endSpans(p.TracerProvider(), 1, noise(4<<10), attribute.ByteSlice("zeros", make([]byte, 28<<10)))
+			end := func(n int) {
+				for range n {
+					endSpans(p.TracerProvider(), 1, noise(4<<10), attribute.ByteSlice("zeros", make([]byte, 28<<10)))
+				}
 			}
-			for range 800 {
-				end()
-			}
+			// A backlog teaches the lane to send many requests at once.
+			end(300)
 			close(start)
-			harness.Until(t, "many requests in flight", func() bool { return requests.Load() >= answered+8 })
-			for p.Stats().Dropped < 1000 {
-				end()
+			require.NoError(t, p.Flush(patiently(t)))
+			hangs.Store(true)
+			end(300)
+			harness.Until(t, "many requests in flight", func() bool { return hung.Load() >= 8 })
+			for range 20 {
+				end(200)
+				runtime.GC() // which gives the lane time to compress
 			}
 			grown := liveHeapMiB() - idle
-			t.Logf("the heap grew by %.1f MiB, with %d requests in flight; %+v", grown, requests.Load()-answered, p.Stats())
+			t.Logf("the heap grew by %.1f MiB, with %d requests in flight; %+v", grown, hung.Load(), p.Stats())
+			assert.NotZero(t, p.Stats().Dropped)
 			assert.Less(t, grown, 22.0)
 			require.Error(t, p.Shutdown(cancelled()))
 		})

@@ -11,7 +11,9 @@ const (
 	// Beside its batch, a request holds the sink's copy and perhaps the batch
 	// expanded. This many batches' worth of that is not charged, so that a full
 	// queue still drains at speed.
-	unchargedBatches = 8
+	unchargedBatches = 6
+	// Further requests leave this many batches' worth of room for new items.
+	headroomBatches = 4
 )
 
 // A Priority says how full a queue an item may still enter.
@@ -89,18 +91,27 @@ func (l *lane) batchBytes() int { return min(l.BatchBytes, process.budget/batchS
 
 // workingBytes estimates what a request for b holds, beyond b's own size.
 func (b *batch) workingBytes() int {
-	if b.compressed || !b.grouped() {
-		return 2 * b.length()
+	return max(b.length(), cap(b.data)) + b.expandedBytes()
+}
+
+func (c *contents) expandedBytes() int {
+	if c.compressed || !c.grouped() {
+		return c.length()
 	}
-	return cap(b.data)
+	return 0
 }
 
 // affordRequest returns what one more request would be charged, and whether
 // there is room for that. It leaves room for new items, unless they are being
 // dropped already: then only more requests can end that.
-func (l *lane) affordRequest(workingBytes int) (cost int, ok bool) {
-	if l.requests == 0 || l.uncharged+workingBytes <= unchargedBatches*l.batchBytes() {
+func (l *lane) affordRequest(b *batch) (cost int, ok bool) {
+	cost, batchBytes := b.workingBytes(), l.batchBytes()
+	switch {
+	case l.requests == 0 || l.uncharged+cost <= unchargedBatches*batchBytes:
 		return 0, true
+	case l.dropping:
+		// The expanded batch is soon freed, so it may take the higher priorities' share.
+		return cost, cost <= free(Highest) && cost-b.expandedBytes()+batchBytes/2 <= free(Normal)
 	}
-	return workingBytes, workingBytes+l.batchBytes() <= l.room() || l.dropping && workingBytes <= free(Normal)-l.batchBytes()/2
+	return cost, cost+headroomBatches*batchBytes <= l.room()
 }

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"sync"
 
-	"github.com/klauspost/compress/zstd" //nolint:depguard // a third of flate's time, and smaller output
+	"github.com/klauspost/compress/zstd"
 )
 
 // With a concurrency of one, these start no goroutine. Their options are valid.
@@ -46,7 +46,10 @@ func (l *lane) expand(c contents) (_ contents, release func()) {
 	default:
 		c = c.group(l.buffers.get(c.length()))
 	}
-	return c, func() { l.buffers.put(c.data) }
+	return c, func() {
+		l.buffers.put(c.data)
+		c.data = nil // the caller may keep this function
+	}
 }
 
 // buffers keeps the latest few, so that a lane that keeps up allocates none.

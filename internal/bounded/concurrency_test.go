@@ -23,6 +23,8 @@ type farSink struct {
 	delay  func() time.Duration
 	answer func(serials []int) bounded.Result
 
+	copies bool // and says so
+
 	inFlight, mostInFlight int
 	accepted               []int
 }
@@ -44,6 +46,14 @@ func (s *farSink) open(t *testing.T, concurrency int) *bounded.Handle {
 }
 
 func (s *farSink) Send(ctx context.Context, items map[string][]byte) (result bounded.Result) {
+	if s.copies {
+		copied := map[string][]byte{}
+		for label, b := range items {
+			copied[label] = slices.Clone(b)
+		}
+		items = copied
+		bounded.DoneWithItems(ctx)
+	}
 	var delay time.Duration
 	s.locked(func() {
 		s.inFlight++
@@ -96,6 +106,7 @@ func TestLaneRecoversFromAnOverflowUnderLoad(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newFarSink()
 		accept := s.answer
+		s.copies = true
 		s.answer = func([]int) bounded.Result { return bounded.Result{Retry: true, Err: errDown} }
 		h := s.open(t, 20)
 		offer(h, 10, 3*time.Second)
@@ -153,6 +164,7 @@ func TestOnlyWhatCannotPassIsLost(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				random, s := rand.New(rand.NewPCG(seed, 0)), newFarSink()
+				s.copies = seed%4 < 2
 				const items, unreadable = 1500, 77
 				mostItems, tooMany := 4<<random.IntN(5), busy
 				if seed%2 == 0 {

@@ -139,25 +139,19 @@ func (l *lane) work(ctx context.Context) {
 	defer timer.Stop()
 	for ctx.Err() == nil {
 		process.Lock()
-		b, wakeAt := l.next()
-		var r *request
-		tooLong := b != nil && b.length() > l.sizeLimit && b.items > 1
-		if b != nil && !tooLong {
-			r = l.begin(b)
-		}
-		backlog := l.compressible()
+		t := l.nextTask()
 		process.Unlock()
 
 		switch {
-		case tooLong:
-			l.rewrite(b, l.halves(b.contents)...)
-		case r != nil:
-			requests.Go(func() { l.send(ctx, r) })
-		case backlog != nil:
-			l.rewrite(backlog, l.compress(backlog.contents))
+		case t.halve != nil:
+			l.rewrite(t.halve, l.halves(t.halve.contents)...)
+		case t.send != nil:
+			requests.Go(func() { l.send(ctx, t.send) })
+		case t.compress != nil:
+			l.rewrite(t.compress, l.compress(t.compress.contents))
 		default:
-			if timer.Stop(); !wakeAt.IsZero() {
-				timer.Reset(time.Until(wakeAt))
+			if timer.Stop(); !t.wakeAt.IsZero() {
+				timer.Reset(time.Until(t.wakeAt))
 			}
 			select {
 			case <-ctx.Done():
@@ -168,26 +162,50 @@ func (l *lane) work(ctx context.Context) {
 	}
 }
 
-// next seals and returns the batch to send now. If there is none, it returns when
+// A task is the worker's next step. It has at most one field set.
+type task struct {
+	halve, compress *batch
+	send            *request
+	wakeAt          time.Time
+}
+
+// nextTask runs under the lock.
+func (l *lane) nextTask() task {
+	b, wakeAt := l.dueBatch()
+	if b != nil {
+		if cost, ok := l.affordRequest(b); ok {
+			switch b.seal(); {
+			case b.length() > l.sizeLimit && b.items > 1:
+				return task{halve: b}
+			case cost > 0 && l.compressible(b): // which halves what the request holds while it waits
+				return task{compress: b}
+			}
+			return task{send: l.begin(b, cost)}
+		}
+	}
+	if process.used > process.budget/4 {
+		for _, b := range slices.Backward(l.queue) { // the last will wait longest
+			if l.compressible(b) {
+				return task{compress: b}
+			}
+		}
+	}
+	return task{wakeAt: wakeAt}
+}
+
+// dueBatch returns the batch to send now. If there is none, it returns when
 // there will be, or zero if that is not a matter of time.
-func (l *lane) next() (_ *batch, wakeAt time.Time) {
+func (l *lane) dueBatch() (_ *batch, wakeAt time.Time) {
 	if l.requests >= int(l.window) {
 		return nil, wakeAt
 	}
 	now := time.Now()
 	for _, b := range l.queue {
-		if b.sending {
-			continue
-		}
-		due := latest(b.due, l.pauseEnd, l.waitEnd)
-		if !due.After(now) {
-			if _, ok := l.affordRequest(b.workingBytes()); !ok {
-				return nil, time.Time{}
-			}
-			b.seal()
+		switch due := latest(b.due, l.pauseEnd, l.waitEnd); {
+		case b.sending:
+		case !due.After(now):
 			return b, time.Time{}
-		}
-		if wakeAt.IsZero() || due.Before(wakeAt) {
+		case wakeAt.IsZero() || due.Before(wakeAt):
 			wakeAt = due
 		}
 	}
@@ -196,17 +214,10 @@ func (l *lane) next() (_ *batch, wakeAt time.Time) {
 
 func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
 
-// compressible returns the batch that will wait longest, if the queue is filling.
-// An item larger than a batch stays as it is, which bounds what expand allocates.
-func (l *lane) compressible() *batch {
-	if process.used > process.budget/4 {
-		for _, b := range slices.Backward(l.queue) {
-			if b.sealed() && !b.sending && !b.compressed && len(b.data) <= l.batchBytes() {
-				return b
-			}
-		}
-	}
-	return nil
+// compressible leaves an item that is larger than a batch as it is, which bounds
+// what expand allocates.
+func (l *lane) compressible(b *batch) bool {
+	return b.sealed() && !b.sending && !b.compressed && len(b.data) <= l.batchBytes()
 }
 
 func (l *lane) halves(c contents) []contents {

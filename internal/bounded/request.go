@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -16,11 +17,8 @@ type request struct {
 }
 
 // begin runs under the lock.
-func (l *lane) begin(b *batch) *request {
-	r := &request{batch: b, generation: l.generation}
-	working := b.workingBytes()
-	r.charged, _ = l.affordRequest(working)
-	r.uncharged = working - r.charged
+func (l *lane) begin(b *batch, cost int) *request {
+	r := &request{batch: b, generation: l.generation, charged: cost, uncharged: b.workingBytes() - cost}
 	b.sending = true
 	l.requests++
 	l.uncharged += r.uncharged
@@ -28,10 +26,44 @@ func (l *lane) begin(b *batch) *request {
 	return r
 }
 
-func (l *lane) send(ctx context.Context, r *request) {
+type doneKey struct{}
+
+// DoneWithItems lets a [Sink] say, with Send's context, that it has made its own
+// copy of the items and holds no part of them. That makes room for more requests.
+func DoneWithItems(ctx context.Context) {
+	if done, ok := ctx.Value(doneKey{}).(func()); ok {
+		done()
+	}
+}
+
+// itemsOf returns a request's items by label, and what frees any memory that took.
+func (l *lane) itemsOf(r *request) (_ map[string][]byte, done func()) {
 	c, release := l.expand(r.contents)
-	result := l.sink.Send(ctx, maps.Collect(c.eachRun))
-	release()
+	items := maps.Collect(c.eachRun)
+	return items, sync.OnceFunc(func() {
+		clear(items)
+		release()
+		process.Lock()
+		defer process.Unlock()
+		if freed := r.expandedBytes(); l.users > 0 && freed > 0 {
+			charged := min(freed, r.charged)
+			l.refund(r, charged, freed-charged)
+		}
+	})
+}
+
+// refund runs under the lock.
+func (l *lane) refund(r *request, charged, uncharged int) {
+	r.charged, r.uncharged = r.charged-charged, r.uncharged-uncharged
+	l.uncharged -= uncharged
+	l.charge(-charged)
+	l.signal()
+}
+
+func (l *lane) send(ctx context.Context, r *request) {
+	items, done := l.itemsOf(r)
+	result := l.sink.Send(context.WithValue(ctx, doneKey{}, done), items)
+	done()
 
 	// The observer hears under the lock, so that a Close that sees the new
 	// counts finds the loss to report.
@@ -42,9 +74,7 @@ func (l *lane) send(ctx context.Context, r *request) {
 	}
 	r.sending, l.dropping = false, false
 	l.requests--
-	l.uncharged -= r.uncharged
-	l.charge(-r.charged)
-	l.signal()
+	l.refund(r, r.charged, r.uncharged)
 
 	current := r.generation == l.generation
 	halve := result.Split && r.items > 1

@@ -1,6 +1,7 @@
 package otlp
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -143,11 +144,7 @@ func (c *connection) classifyHTTP(e *httpError) bounded.Result {
 	case strings.HasPrefix(e.mediaType, "application/grpc"), c.Protocol == GRPC && e.code < http.StatusInternalServerError:
 		return refused(answer(c.protocolRemedy()))
 	case e.code/100 == 2:
-		kind := map[string]string{"text/html": "a web page", jsonType: "JSON"}[e.mediaType]
-		if kind == "" {
-			kind = "a body"
-		}
-		what += " with " + kind + " that is not OTLP"
+		what += " with " + cmp.Or(map[string]string{"text/html": "a web page", jsonType: "JSON"}[e.mediaType], "a body") + " that is not OTLP"
 		return refused(answer(remedyNotACollector))
 	case e.code/100 == 3:
 		return refused(answer(remedyRedirect))

@@ -27,8 +27,7 @@ func (c *connection) grpcDial() (target string, opts []grpc.DialOption) {
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
 			MinConnectTimeout: cmp.Or(c.config.ReconnectionPeriod, 20*time.Second),
 		}),
-		grpc.WithChainUnaryInterceptor(markTransportErrors),
-		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(codec{encoding.GetCodecV2("proto")})),
+		grpc.WithChainUnaryInterceptor(c.intercept),
 	}
 	if c.FallbackAddress != "" {
 		both := manual.NewBuilderWithScheme("otlp")
@@ -38,11 +37,16 @@ func (c *connection) grpcDial() (target string, opts []grpc.DialOption) {
 	return target, append(opts, c.config.DialOptions...)
 }
 
-// markTransportErrors tells a status that gRPC made up from one that a collector sent.
-func markTransportErrors(ctx context.Context, method string, request, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+// intercept tells a status that gRPC made up from one that a collector sent.
+func (c *connection) intercept(ctx context.Context, method string, request, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 	var server peer.Peer
 	var trailer metadata.MD
-	err := invoke(ctx, method, request, reply, cc, append(opts, grpc.Peer(&server), grpc.Trailer(&trailer))...)
+	requestCodec := codec{encoding.GetCodecV2("proto"), func() {
+		if len(c.config.DialOptions) == 0 { // the user's interceptor may send the request again
+			releaseSpans(ctx)
+		}
+	}}
+	err := invoke(ctx, method, request, reply, cc, append(opts, grpc.Peer(&server), grpc.Trailer(&trailer), grpc.ForceCodecV2(requestCodec))...)
 	st := status.Convert(err)
 	switch st.Code() {
 	case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled, codes.Internal, codes.Unknown:
@@ -55,11 +59,15 @@ func markTransportErrors(ctx context.Context, method string, request, reply any,
 
 // A codec is gRPC's own for protobuf, but its buffers fit the message. That one
 // takes 1 MiB for any request over 32 KiB, which is more than the queue allows for.
-type codec struct{ encoding.CodecV2 }
+type codec struct {
+	encoding.CodecV2
+	afterMarshal func()
+}
 
 var messageBuffers, _ = mem.NewBinaryTieredBufferPool(12, 13, 14, 15, 16, 17, 18, 19) // fails only for a huge size
 
 func (c codec) Marshal(v any) (mem.BufferSlice, error) {
+	defer c.afterMarshal()
 	message := v.(proto.Message)
 	buffer := messageBuffers.Get(proto.Size(message))
 	_, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*buffer)[:0], message)

@@ -57,6 +57,7 @@ func (c *responseChecker) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.Response != nil { // a redirect
 		return c.send(r)
 	}
+	releaseSpans(r.Context())
 	_ = r.Body.Close() // each try takes a new one
 	var first error
 	for _, path := range *c.paths.Load() {

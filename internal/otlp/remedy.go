@@ -64,7 +64,7 @@ func (c *connection) answerError(what, message, remedy string) error {
 	if message == "" || c.mayCarrySecrets() {
 		return fmt.Errorf("the collector answered %s; %s", what, remedy)
 	}
-	return fmt.Errorf("the collector answered %s: %.300q; %s", what, message, remedy)
+	return fmt.Errorf("the collector answered %s: %.200q; %s", what, message, remedy)
 }
 
 func (c *connection) authError(what, message string) error {

@@ -19,7 +19,7 @@ const (
 	// With its resource, a request fits a buffer of 512 KiB.
 	batchBytes = 504 << 10
 	// concurrency is about as many full requests as the default queue has room for.
-	concurrency = 20
+	concurrency = 24
 )
 
 // Destination returns the lane for spans, and the collector's name in reports.
@@ -82,7 +82,22 @@ func (s *sink) Send(ctx context.Context, spans map[string][]byte) bounded.Result
 	if err != nil {
 		return refused(err)
 	}
-	return s.conn.classify(s.client.UploadTraces(ctx, request))
+	release := func() {
+		for _, rs := range request {
+			rs.ScopeSpans[0].Reset()
+		}
+		bounded.DoneWithItems(ctx)
+	}
+	return s.conn.classify(s.client.UploadTraces(context.WithValue(ctx, releaseKey{}, release), request))
+}
+
+type releaseKey struct{}
+
+// releaseSpans empties the request, once the client has encoded it for the last time.
+func releaseSpans(ctx context.Context) {
+	if release, ok := ctx.Value(releaseKey{}).(func()); ok {
+		release()
+	}
 }
 
 // Close ignores errors, as no request is left to fail.
