@@ -1,6 +1,8 @@
 package otelmq_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -13,6 +15,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
@@ -102,6 +107,29 @@ func TestNoReportRepeatsWhatAServerSendsBack(t *testing.T) {
 		endSpans(p.TracerProvider(), 1)
 		require.Error(t, p.Flush(cancelled()))
 		assert.NotContains(t, p.reported(), token, name)
+	}
+}
+
+// failingLogin is a transport and credentials whose errors hold the token.
+type failingLogin struct{}
+
+func (failingLogin) RoundTrip(*http.Request) (*http.Response, error) { return nil, errors.New(token) }
+func (failingLogin) RequireTransportSecurity() bool                  { return false }
+func (failingLogin) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return nil, errors.New(token)
+}
+
+func TestNoReportRepeatsTheErrorOfTheUsersCredentials(t *testing.T) {
+	t.Parallel()
+	sink := harness.Collector(t)
+	for endpoint, option := range map[string]otelmq.Option{
+		sink.HTTPURL(): otelmq.WithHTTP(otlptracehttp.WithHTTPClient(&http.Client{Transport: failingLogin{}})),
+		sink.GRPCURL(): otelmq.WithGRPC(otlptracegrpc.WithDialOption(grpc.WithDefaultCallOptions(grpc.PerRPCCredentials(failingLogin{})))),
+	} {
+		p := pipelineTo(t, endpoint, option)
+		endSpans(p.TracerProvider(), 1)
+		require.Error(t, p.Flush(cancelled()))
+		assert.NotContains(t, p.reported(), token)
 	}
 }
 

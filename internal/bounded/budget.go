@@ -109,7 +109,7 @@ func (l *lane) affordRequest(b *batch) (cost int, ok bool) {
 	switch {
 	case l.requests == 0 || l.uncharged+cost <= unchargedBatches*batchBytes:
 		return 0, true
-	case l.dropping:
+	case l.catchingUp:
 		// The expanded batch is soon freed, so it may take the higher priorities' share.
 		return cost, cost <= free(Highest) && cost-b.expandedBytes()+batchBytes/2 <= free(Normal)
 	}

@@ -119,6 +119,26 @@ func TestLaneRecoversFromAnOverflowUnderLoad(t *testing.T) {
 	})
 }
 
+func TestDrainingAFullQueueLeavesRoomForNewItems(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFarSink()
+		accept := s.answer
+		s.copies, s.answer = true, func([]int) bounded.Result { return bounded.Result{Retry: true, Err: errDown} }
+		h := s.open(t, 20)
+		offer(h, 10, 3*time.Second)
+		s.locked(func() { s.answer = accept })
+		for h.Counts().Sent == 0 {
+			time.Sleep(time.Millisecond)
+		}
+		dropped := h.Counts().Dropped
+		for range 100 {
+			put(h, 1)
+			time.Sleep(20 * time.Millisecond)
+		}
+		assert.Equal(t, dropped, h.Counts().Dropped)
+	})
+}
+
 func TestFlushWaitsForARequestThatOthersOvertake(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newFarSink()

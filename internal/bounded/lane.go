@@ -31,7 +31,8 @@ type lane struct {
 	usedWithinShare int  // used, without what only a higher priority could add
 	requests        int  // in flight
 	uncharged       int  // of their working memory
-	dropping        bool // an item found no room since the latest answer
+	limitedByRoom   bool // a batch is due, but its request does not fit the budget
+	catchingUp      bool // items were dropped for that, and there is still a backlog
 	acceptedCount   uint64
 	largestAccepted int
 	stall           error         // why a batch is being sent again
@@ -61,8 +62,8 @@ func startLane(d Destination, sink Sink) *lane {
 // batch to itself, so that its refusal costs no other.
 func (l *lane) admit(h *Handle, label string, item []byte, priority Priority) bool {
 	if !l.fits(len(item)+runBytes, priority) {
-		if !l.dropping {
-			l.dropping = true
+		if l.limitedByRoom && !l.catchingUp {
+			l.catchingUp = true
 			l.signal()
 		}
 		return false
@@ -172,8 +173,9 @@ type task struct {
 // nextTask runs under the lock.
 func (l *lane) nextTask() task {
 	b, wakeAt := l.dueBatch()
-	if b != nil {
-		if cost, ok := l.affordRequest(b); ok {
+	if l.limitedByRoom = false; b != nil {
+		cost, ok := l.affordRequest(b)
+		if l.limitedByRoom = !ok; ok {
 			switch b.seal(); {
 			case b.length() > l.sizeLimit && b.items > 1:
 				return task{halve: b}

@@ -72,7 +72,8 @@ func (l *lane) send(ctx context.Context, r *request) {
 	if l.users == 0 {
 		return
 	}
-	r.sending, l.dropping = false, false
+	r.sending = false
+	l.catchingUp = l.catchingUp && !result.Retry && l.hasBacklog()
 	l.requests--
 	l.refund(r, r.charged, r.uncharged)
 

@@ -71,10 +71,11 @@ func (c *connection) classifyTransport(e *transportError) bounded.Result {
 	} else if e.connected {
 		remedy = "the collector or a proxy ended the request, as it may on a restart or for a request that is too large; if that lasts, " + remedy
 	}
-	// Once a server has the request, an error can quote what it sent back.
+	// An error can quote what a server sent back, or come from the user's code that adds credentials.
+	unknownWords := e.connected || c.config.Traces.HTTPClient != nil || strings.Contains(why, "per-RPC creds")
 	_, isNetwork := errors.AsType[*net.OpError](e.cause)
 	_, isTLS := errors.AsType[*tls.CertificateVerificationError](e.cause)
-	if e.connected && !isNetwork && !isTLS && c.mayCarrySecrets() {
+	if unknownWords && !isNetwork && !isTLS && c.mayCarrySecrets() {
 		why = "no valid answer came"
 	}
 	result.Err = fmt.Errorf("%.300s; %s", why, remedy)
