@@ -13,6 +13,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/rocketmqotel/rocketmq-otel/hooks"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 )
 
@@ -79,6 +80,39 @@ func TestBatchIsSampledIfAMessageIs(t *testing.T) {
 				h.Spans("deliver", test.delivers)
 			}, threeWays...)
 		})
+	}
+}
+
+// A parentReadingProvider is not the SDK's: its tracers look at the parent, and then pass it on.
+type parentReadingProvider struct{ trace.TracerProvider }
+
+type parentReadingTracer struct{ trace.Tracer }
+
+func (p parentReadingProvider) Tracer(name string, opts ...trace.TracerOption) trace.Tracer {
+	return parentReadingTracer{p.TracerProvider.Tracer(name, opts...)}
+}
+
+func (t parentReadingTracer) Start(ctx context.Context, name string, opts ...trace.SpanStartOption) (context.Context, trace.Span) {
+	_ = trace.SpanContextFromContext(ctx)
+	return t.Tracer.Start(ctx, name, opts...)
+}
+
+func TestBatchFollowsItsMessagesOnAnotherProvider(t *testing.T) {
+	t.Parallel()
+	for _, sampled := range []bool{true, false} {
+		root := map[bool]sdktrace.Sampler{true: sdktrace.NeverSample(), false: sdktrace.AlwaysSample()}[sampled]
+		provider := parentReadingProvider{sdktrace.NewTracerProvider(sdktrace.WithSampler(sdktrace.ParentBased(root)))}
+		first, second := handMadeMessage(), handMadeMessage()
+		first.WithProperty("traceparent", unsampledParent(idA))
+		second.WithProperty("traceparent", map[bool]string{true: traceparent(idB), false: unsampledParent(idB)}[sampled])
+		var batch trace.SpanContext
+		_, err := hooks.New(hooks.WithTracerProvider(provider)).WrapHandler(func(ctx context.Context, _ ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+			batch = trace.SpanContextFromContext(ctx)
+			return consumer.ConsumeSuccess, nil
+		})(t.Context(), first, second)
+		require.NoError(t, err)
+		assert.True(t, batch.IsValid())
+		assert.Equal(t, sampled, batch.IsSampled())
 	}
 }
 
@@ -159,8 +193,10 @@ func TestExtractServesPulledMessages(t *testing.T) {
 	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		storeWithParents(h, traceparent(idA), traceparent(idB))
-		msgs := poll(t.Context(), t, h.Pull(inBatches)).GetMsgList()
-		require.Len(t, msgs, 2)
+		var msgs []*primitive.MessageExt
+		for c := h.Pull(); len(msgs) < 2; {
+			msgs = append(msgs, poll(t.Context(), t, c).GetMsgList()...)
+		}
 		for i, msg := range msgs {
 			ctx := h.Hooks().Extract(h.Caller(), &msg.Message)
 			assert.Equal(t, []string{idA, idB}[i], harness.IDOf(ctx))

@@ -113,8 +113,8 @@ func TestStartThinsChildSpansWithEverySampler(t *testing.T) {
 		"always on": sdktrace.AlwaysSample(), "ratio": sdktrace.TraceIDRatioBased(0.999999), "the user's": alwaysDecides(sdktrace.RecordAndSample),
 	} {
 		direct := harness.Setup{Way: harness.Option, Pipeline: harness.StartPipeline, Sampler: sampler}
-		for path, s := range map[string]harness.Setup{"": direct, " with a processor": withSecondProcessor(direct)} {
-			t.Run(name+path, func(t *testing.T) {
+		for path, s := range map[string]harness.Setup{"direct": direct, "with a processor": withSecondProcessor(direct)} {
+			t.Run(name+", "+path, func(t *testing.T) {
 				t.Parallel()
 				h := s.New(t)
 				next := h.With(func(o *harness.Harness) { o.Topic = h.Cluster.Topic(t) })

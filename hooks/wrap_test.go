@@ -11,7 +11,6 @@ import (
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
-	"github.com/apache/rocketmq-client-go/v2/producer"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/attribute"
@@ -29,11 +28,11 @@ const byWrapper harness.Way = "wrapper"
 
 var threeWays = []harness.Way{harness.Option, harness.Constructor, byWrapper}
 
-func tracedProducer(h *harness.Harness, opts ...producer.Option) rocketmq.Producer {
+func tracedProducer(h *harness.Harness) rocketmq.Producer {
 	if h.Way == byWrapper {
-		return h.Hooks().WrapProducer(h.Producer(opts...))
+		return h.Hooks().WrapProducer(h.Producer())
 	}
-	return h.Producer(opts...)
+	return h.Producer()
 }
 
 func tracedPush(h *harness.Harness, handler harness.Handler, opts ...consumer.Option) rocketmq.PushConsumer {

@@ -46,11 +46,14 @@ func readPrinted(output *os.File) <-chan printedSpan {
 }
 
 func TestConsoleExporter(t *testing.T) {
-	for exporters, toCollector := range map[string]int{"console": 0, "console,otlp": 2, " OTLP , Console ": 2, "console,console": 0} {
+	for _, test := range []struct {
+		exporters   string
+		toCollector int
+	}{{"console", 0}, {"console,otlp", 2}, {" OTLP , Console ", 2}, {"console,console", 0}} {
 		for _, pipeline := range []harness.Pipeline{harness.StartPipeline, harness.ProcessorPipeline} {
-			t.Run(exporters+" "+string(pipeline), func(t *testing.T) {
+			t.Run(test.exporters+" "+string(pipeline), func(t *testing.T) {
 				reports := harness.Listen(t)
-				h, output, stdout := withConsole(t, pipeline, exporters)
+				h, output, stdout := withConsole(t, pipeline, test.exporters)
 				printed, p := readPrinted(output), h.Producer()
 				h.Send(t.Context(), p, h.Message("KEYS", "order-1"))
 				first := harness.Next(t, printed) // with no flush
@@ -62,8 +65,8 @@ func TestConsoleExporter(t *testing.T) {
 				require.NoError(t, stdout.Close())
 				assert.Equal(t, "send "+h.Topic, harness.Next(t, printed).Name, "Shutdown prints the rest")
 				assert.Zero(t, harness.Next(t, printed))
-				require.Len(t, h.Collector.Spans(), toCollector)
-				if toCollector > 0 {
+				require.Len(t, h.Collector.Spans(), test.toCollector)
+				if test.toCollector > 0 {
 					assert.Len(t, first.Attributes, len(h.Collector.Spans()[0].GetAttributes()))
 				}
 				assert.Empty(t, reports.With("OTEL_TRACES_EXPORTER"))
