@@ -13,6 +13,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
@@ -66,6 +67,14 @@ func ShutDown(tel *otelmq.Telemetry, c rocketmq.PushConsumer, p rocketmq.Produce
 	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
 	defer cancel()
 	return errors.Join(c.Shutdown(), tel.Shutdown(ctx), p.Shutdown())
+}
+
+// Vendor is from export.md.
+func Vendor(ctx context.Context, key string) (*otelmq.Telemetry, error) {
+	tel, err := otelmq.Start(ctx,
+		otelmq.WithEndpoint("https://otlp.vendor.example/otlp"),
+		otelmq.WithHTTP(otlptracehttp.WithHeaders(map[string]string{"authorization": "Bearer " + key})))
+	return tel, err
 }
 
 // TraceTopics is from migrating.md.
