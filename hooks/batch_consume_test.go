@@ -3,6 +3,7 @@ package hooks_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/apache/rocketmq-client-go/v2/consumer"
@@ -226,7 +227,11 @@ func TestExtractServesTransactionListeners(t *testing.T) {
 			if !h.Way.Constructs() {
 				operation = "send" // as the option makes no span for a listener
 			}
-			assert.Equal(t, h.Span(operation).ID(), harness.IDOf(ctx))
+			harness.Until(t, "the "+operation+" span of that context", func() bool { // a broker may check back twice
+				return slices.ContainsFunc(h.Exported(), func(s harness.Span) bool {
+					return s.ID() == harness.IDOf(ctx) && s.GetName() == operation+" "+h.Topic
+				})
+			})
 			assert.Equal(t, "tenant=a", baggage.FromContext(ctx).String())
 		}
 	})
