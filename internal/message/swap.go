@@ -34,8 +34,13 @@ func (o *Outgoing) RemoveLeftContext(spanID trace.SpanID) bool {
 	key := swaps.bySpan[spanID]
 	s := swaps.byMessage[key]
 	swaps.Unlock()
-	if s == nil {
-		return false
+	if s == nil { // the properties are a copy, and their message has been sent again or is gone
+		if left, id := leftSpan(spanID); left.Load() != id {
+			return false
+		}
+		o.Properties = slices.DeleteFunc(o.Properties, func(p Property) bool { return o.replaces(p.Key) })
+		o.stale = nil
+		return true
 	}
 	if msg := key.Value(); msg != nil {
 		_, lock := clientcompat.Properties(msg)
@@ -57,10 +62,30 @@ func (o *Outgoing) RemoveLeftContext(spanID trace.SpanID) bool {
 func (o *Outgoing) Read(msg *primitive.Message) (body []byte) {
 	field, lock := clientcompat.Properties(msg)
 	lock.RLock()
-	defer lock.RUnlock()
 	s := swapOf(msg, *field)
 	o.read(*field, s)
-	return s.originalBody(msg)
+	body, changes := s.originalBody(msg), s.clientChanges()
+	lock.RUnlock()
+	apply(msg, changes...)
+	return body
+}
+
+// clientChanges returns what the client has just set for a transaction or a
+// request. Without our map in the way, it would have set that in the user's.
+func (s *swap) clientChanges() (changes []change) {
+	if s == nil || s.ours[primitive.PropertyTransactionPrepared]+s.ours[primitive.PropertyCorrelationID] == "" {
+		return nil
+	}
+	set := s.setSince()
+	for _, key := range []string{
+		primitive.PropertyTransactionPrepared, primitive.PropertyProducerGroup,
+		primitive.PropertyCorrelationID, primitive.PropertyMessageReplyToClient, primitive.PropertyMessageTTL,
+	} {
+		if set[key] {
+			changes = append(changes, change{Property: Property{key, s.ours[key]}})
+		}
+	}
+	return changes
 }
 
 func (s *swap) originalBody(msg *primitive.Message) []byte {

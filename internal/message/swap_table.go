@@ -1,6 +1,7 @@
 package message
 
 import (
+	"encoding/binary"
 	"reflect"
 	"runtime"
 	"sync"
@@ -21,6 +22,14 @@ var swaps = struct {
 
 var anySwaps atomic.Bool
 
+// leftSpans remembers the latest spans that were left on messages, in fixed memory.
+var leftSpans [1 << 16]atomic.Uint64
+
+func leftSpan(spanID trace.SpanID) (slot *atomic.Uint64, id uint64) {
+	id = binary.BigEndian.Uint64(spanID[:])
+	return &leftSpans[id%uint64(len(leftSpans))], id
+}
+
 // setSwap takes nil for a message that has the user's map again.
 func setSwap(msg *primitive.Message, s *swap) {
 	key := weak.Make(msg)
@@ -32,6 +41,8 @@ func setSwap(msg *primitive.Message, s *swap) {
 	}
 	if swaps.byMessage[key] = s; s != nil && s.spanID.IsValid() {
 		swaps.bySpan[s.spanID] = key
+		left, id := leftSpan(s.spanID)
+		left.Store(id)
 	}
 }
 
