@@ -162,17 +162,15 @@ func (k *consume) finish(o *consumeOutcome) {
 	} else if o.failure.Type == operation.Interrupted {
 		records = k.subBefore() // a SubAfter has no way to say that the outcome is unknown
 	}
+	if k.isBatch() {
+		k.endBatchSpan(o)
+	}
 	for i := range k.deliveries {
 		if d := &k.deliveries[i]; k.delivers {
 			d.end(records)
 		} else {
-			d.Duration = time.Since(d.Start)
 			d.handOver(records)
 		}
-	}
-	if k.isBatch() {
-		k.batch.Outcome.Result, k.batch.Outcome.Failure, k.batch.Outcome.Exception = o.result, o.failure, o.exception
-		k.batch.end(0)
 	}
 }
 

@@ -3,6 +3,7 @@ package hooks
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
@@ -39,6 +40,23 @@ func (k *consume) startBatchSpans() {
 		default:
 			d.Links = toBatch
 			d.start(d.carried)
+		}
+	}
+}
+
+// endBatchSpan comes before the messages' spans end. If it is kept as a new span,
+// theirs then lead to that one.
+func (k *consume) endBatchSpan(o *consumeOutcome) {
+	batch, now := &k.batch, time.Now()
+	batch.Outcome.Result, batch.Outcome.Failure, batch.Outcome.Exception = o.result, o.failure, o.exception
+	started := batch.SpanContext.SpanID()
+	batch.end(0)
+	for i := range k.deliveries {
+		d := &k.deliveries[i]
+		if d.Duration = now.Sub(d.Start); d.Parent.SpanID() == started {
+			d.Parent = batch.SpanContext
+		} else if len(d.Links) > 0 && d.Links[0].SpanContext.SpanID() == started {
+			d.Links[0].SpanContext = batch.SpanContext
 		}
 	}
 }

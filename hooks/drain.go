@@ -3,9 +3,9 @@ package hooks
 import (
 	"context"
 	"fmt"
+	"runtime/debug"
 	"strings"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
 	"github.com/rocketmqotel/rocketmq-otel/internal/message"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 	"github.com/rocketmqotel/rocketmq-otel/internal/report"
@@ -20,41 +20,45 @@ import (
 // later. Called from a handler, it ends that handler's span in the same way.
 func (h *Hooks) Drain(ctx context.Context) error {
 	defer report.FlushAll(h.omissions, h.panics, h.failures.omitted, message.Omissions)
-	left, err := h.running.wait(ctx, operationsOnStack())
-	for _, r := range left {
-		r.owner.abort(operation.Failure{Type: operation.Interrupted, Description: "the process shut down first; the outcome is unknown"})
-		r.remove()
-	}
-	if err != nil && len(left) > 0 {
+	interrupt(h.running.claimAll(callsOnStack()))
+	latest, err := h.running.wait(ctx)
+	if left := h.running.claimAll(func(r *runningOperation) bool { return r.sequence <= latest }); len(left) > 0 {
+		interrupt(left)
 		return fmt.Errorf("rocketmq-otel: %d handlers or sends were still running, and their spans ended as interrupted: %w", len(left), err)
 	}
 	return nil
 }
 
-// operationsOnStack counts those that cannot end before Drain returns. The stack
-// tells of them whatever context the caller has passed.
-func operationsOnStack() (n int) {
-	for function := range clientcompat.Callers() {
-		if strings.HasSuffix(function, "/hooks.(*runningOperation).call") {
-			n++
-		}
+func interrupt(claimed []*runningOperation) {
+	for _, r := range claimed {
+		r.owner.abort(operation.Failure{Type: operation.Interrupted, Description: "the process shut down first; the outcome is unknown"})
+		r.remove()
 	}
-	return n
 }
 
-// wait waits for the present operations, but for those that are inside Drain,
-// own among them. It claims and returns the rest.
-func (l *runningOperations) wait(ctx context.Context, own int) (left []*runningOperation, err error) {
+// callsOnStack tells the operations that cannot end before Drain returns. The caller
+// may pass any context, but its stack trace has each call with its receiver's address.
+func callsOnStack() func(*runningOperation) bool {
+	stack := string(debug.Stack())
+	return func(r *runningOperation) bool { return strings.Contains(stack, fmt.Sprintf(".call(%p", r)) }
+}
+
+func (l *runningOperations) claimAll(matches func(*runningOperation) bool) (claimed []*runningOperation) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	latest := l.sequence
-	l.draining += own
-	l.announce()
-	defer func() { l.draining -= own }()
-	for l.exceed(l.draining, latest) {
-		if err = ctx.Err(); err != nil {
-			break
+	for r := l.first; r != nil; r = r.next {
+		if matches(r) && !r.claimed.Swap(true) {
+			claimed = append(claimed, r)
 		}
+	}
+	return claimed
+}
+
+// wait waits for the present operations, and returns the sequence number of the latest.
+func (l *runningOperations) wait(ctx context.Context) (latest uint64, err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for latest = l.sequence; l.first != nil && l.first.sequence <= latest && ctx.Err() == nil; {
 		if l.changed == nil {
 			l.changed = make(chan struct{})
 		}
@@ -66,20 +70,5 @@ func (l *runningOperations) wait(ctx context.Context, own int) (left []*runningO
 		}
 		l.mu.Lock()
 	}
-	for r := l.first; r != nil && r.sequence <= latest; r = r.next {
-		if !r.claimed.Swap(true) {
-			left = append(left, r)
-		}
-	}
-	return left, err
-}
-
-// exceed reports whether more than n operations up to latest have not ended.
-func (l *runningOperations) exceed(n int, latest uint64) bool {
-	for r := l.first; r != nil && r.sequence <= latest; r = r.next {
-		if n--; n < 0 || r.claimed.Load() { // one that is claimed is about to end, and is not inside Drain
-			return true
-		}
-	}
-	return false
+	return latest, ctx.Err()
 }

@@ -66,7 +66,7 @@ func (s *operationSpan) keepIfFailed() {
 	switch {
 	case s.Kind == operation.Stuck:
 		outcome.Kept = operation.KeptStuck
-	case outcome.Failure.Type != "":
+	case outcome.Failure.Type != "" && !operation.IsThinned(s.ctx):
 		outcome.Kept = operation.KeptFailure
 	case outcome.Duplicate:
 		outcome.Kept = operation.KeptDuplicate

@@ -80,7 +80,7 @@ func (p *tracedProducer) SendSync(ctx context.Context, msgs ...*primitive.Messag
 	if s == nil {
 		return p.Producer.SendSync(ctx, msgs...)
 	}
-	s.call(func() { result, err = p.Producer.SendSync(ctx, s.wire...) })
+	s.callClient(func() { result, err = p.Producer.SendSync(ctx, s.wire...) })
 	if s.end(sendOutcomeOf(result, err)) {
 		s.recycle()
 	}
@@ -92,7 +92,7 @@ func (p *tracedProducer) SendOneWay(ctx context.Context, msgs ...*primitive.Mess
 	if s == nil {
 		return p.Producer.SendOneWay(ctx, msgs...)
 	}
-	s.call(func() { err = p.Producer.SendOneWay(ctx, s.wire...) })
+	s.callClient(func() { err = p.Producer.SendOneWay(ctx, s.wire...) })
 	if s.end(sendOutcomeOf(nil, err)) {
 		s.recycle()
 	}
@@ -113,7 +113,7 @@ func (p *tracedProducer) SendAsync(
 			callback(ctx, result, err)
 		}
 	}
-	s.call(func() { err = p.Producer.SendAsync(ctx, answered, s.wire...) })
+	s.callClient(func() { err = p.Producer.SendAsync(ctx, answered, s.wire...) })
 	if err != nil {
 		s.end(sendOutcomeOf(nil, err))
 	}

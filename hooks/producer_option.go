@@ -76,7 +76,7 @@ func (p *producerHook) intercept(ctx context.Context, req, reply any, next primi
 	s := p.client.startSend(ctx, operation.Send, msg)
 	s.useCopy(msg)
 	s.track()
-	s.call(func() { err = next(ctx, s.wire[0], reply) })
+	s.callClient(func() { err = next(ctx, s.wire[0], reply) })
 
 	o := interceptedOutcome(ctx, result, err)
 	if s.outgoing.Properties.Get(primitive.PropertyTransactionPrepared) != "" {

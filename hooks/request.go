@@ -17,7 +17,7 @@ func (p *tracedProducer) Request(ctx context.Context, ttl time.Duration, msg *pr
 	if s == nil {
 		return p.Producer.Request(ctx, ttl, msg)
 	}
-	s.call(func() { reply, err = p.Producer.Request(ctx, ttl, s.wire[0]) })
+	s.callClient(func() { reply, err = p.Producer.Request(ctx, ttl, s.wire[0]) })
 	s.endRequest(reply, err)
 	return reply, err
 }
@@ -75,7 +75,7 @@ func (p *requester[C]) RequestAsync(ctx context.Context, ttl time.Duration, call
 			callback(trace.ContextWithSpanContext(ctx, s.carried), reply, err)
 		}
 	}
-	s.call(func() { err = p.requestAsync(ctx, ttl, answered, s.wire[0]) })
+	s.callClient(func() { err = p.requestAsync(ctx, ttl, answered, s.wire[0]) })
 	if err != nil {
 		timeout.Stop()
 		s.endRequest(nil, err)

@@ -3,6 +3,7 @@ package hooks
 import (
 	"fmt"
 	"iter"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,7 +34,6 @@ type runningOperations struct {
 	handlers    int
 	stuckTimer  *time.Timer   // runs only while there are handlers
 	changed     chan struct{} // set while Drain waits
-	draining    int           // operations that are themselves inside Drain
 }
 
 func (l *runningOperations) add(r *runningOperation) {
@@ -87,10 +87,6 @@ func (r *runningOperation) remove() {
 			l.stuckTimer.Stop()
 		}
 	}
-	l.announce()
-}
-
-func (l *runningOperations) announce() {
 	if l.changed != nil {
 		close(l.changed)
 		l.changed = nil
@@ -110,6 +106,8 @@ func (l *runningOperations) unclaimedHandlers() iter.Seq[*consume] {
 
 // call calls f. If f never returns, call ends the operation and lets the same
 // panic go on: to swallow a handler's would acknowledge its message.
+//
+//go:noinline
 func (r *runningOperation) call(f func()) {
 	returned := false
 	defer func() {
@@ -119,6 +117,7 @@ func (r *runningOperation) call(f func()) {
 	}()
 	f()
 	returned = true
+	runtime.KeepAlive(r) // so that a stack trace shows it; see callsOnStack
 }
 
 func (r *runningOperation) abortAndPanic(value any) {

@@ -137,7 +137,7 @@ func (s *send) addCopy(msg *primitive.Message, body []byte) {
 func (s *send) writeBack() {
 	s.writtenBack.Do(func() {
 		if s.wrapped != nil {
-			s.wrapped.over.Store(true)
+			s.wrapped.end()
 		}
 		for i := range s.copies {
 			s.copies[i].WriteBack()
@@ -150,10 +150,10 @@ func (s *send) writeBack() {
 	})
 }
 
-// call calls the client with s.wire.
-func (s *send) call(f func()) {
+// callClient calls the client with s.wire.
+func (s *send) callClient(f func()) {
 	defer s.writeBack()
-	s.runningOperation.call(f)
+	s.call(f)
 }
 
 // A sendOutcome is how a send ended. With neither result nor failure it claims nothing.

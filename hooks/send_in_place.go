@@ -35,7 +35,7 @@ func (p *producerHook) sendInPlace(ctx context.Context, call producerCall, req a
 		s.releaseSources() // an interceptor can fail the call after the callback has run
 	}
 	s.track()
-	s.call(func() { err = p.passOn(ctx, s, req, next) })
+	s.callClient(func() { err = p.passOn(ctx, s, req, next) })
 	o := sendOutcomeOf(nil, err)
 	o.unfinished = !call.oneWay
 	if s.end(o) && !p.hasInnermost {

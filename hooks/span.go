@@ -84,6 +84,12 @@ func (s *operationSpan) startOrdinary(parent context.Context, earlier bool) {
 	defer attributeBuffers.Put(attrs)
 	*attrs = append((*attrs)[:0], s.Attributes...)
 	s.WriteStartAttributes(attrs)
+	// A redactor can change only what is there at the start.
+	early := s.pipeline != nil && s.pipeline.UserProcessors && (s.Parent.IsSampled() || !s.Parent.IsValid() || s.Outcome.Kept != "")
+	if early {
+		s.readCustomAttributes()
+		*attrs = append(*attrs, s.Custom...)
+	}
 	if s.Outcome.Kept != "" && s.Outcome.Kept != operation.KeptLastAttempt {
 		attrs.String(operation.KeyKept, string(s.Outcome.Kept))
 	}
@@ -96,7 +102,7 @@ func (s *operationSpan) startOrdinary(parent context.Context, earlier bool) {
 	}
 	s.ctx, s.span = s.client.tracer.Start(parent, s.Name, opts...)
 	s.SpanContext, s.recording, s.startLinks = s.span.SpanContext(), s.span.IsRecording(), len(s.Links)
-	if s.recording && s.client.attributes != nil {
+	if s.recording && !early && s.client.attributes != nil {
 		s.readCustomAttributes()
 		s.span.SetAttributes(s.Custom...)
 	}
@@ -156,7 +162,7 @@ func (s *operationSpan) endOrdinary(opts ...trace.SpanEndOption) {
 	}
 	s.span.SetAttributes(*attrs...)
 	if e := s.Outcome.Exception; e != nil {
-		s.span.AddEvent(semconv.ExceptionEventName, trace.WithAttributes(e.Attributes()...))
+		s.span.AddEvent(semconv.ExceptionEventName, trace.WithAttributes(e.Attributes()...), trace.WithTimestamp(s.Start.Add(s.Duration)))
 	}
 	for _, link := range s.Links[s.startLinks:] {
 		s.span.AddLink(link.SpanLink())

@@ -81,7 +81,7 @@ func (p *transactionProducer) intercept(ctx context.Context, req, reply any, nex
 	t.intercepted, t.half = true, s.span
 	s.useCopy(msg)
 	s.track()
-	s.call(func() { err = next(ctx, s.wire[0], reply) })
+	s.callClient(func() { err = next(ctx, s.wire[0], reply) })
 	o := interceptedOutcome(ctx, reply.(*primitive.SendResult), err)
 	t.location, t.restore = o.location(), s.endHalfMessage(msg, o)
 	t.location.HasOffset = false

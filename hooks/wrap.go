@@ -1,7 +1,9 @@
 package hooks
 
 import (
+	"bytes"
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -10,6 +12,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
+	"github.com/rocketmqotel/rocketmq-otel/internal/message"
 )
 
 // WrapProducer traces a producer that other code has made, or a mock, as
@@ -32,8 +35,11 @@ func (h *Hooks) WrapProducer(p rocketmq.Producer) rocketmq.Producer {
 func (*tracedProducer) isTraced() {}
 
 // A wrappedSend tells the hooks within a wrapped producer that a send has its span.
+// The code in between may replace the context, or copy the message, so it is
+// found by either.
 type wrappedSend struct {
 	first *primitive.Message
+	body  []byte
 	batch bool
 	// over is set before any callback runs, whose context has this value too.
 	over atomic.Bool
@@ -41,18 +47,38 @@ type wrappedSend struct {
 
 type wrappedSendKey struct{}
 
+var wrappedMessages sync.Map // the first of each wrapped send that is not over
+
 func (s *send) markWrapped(ctx context.Context) context.Context {
 	if len(s.wire) == 0 {
 		return ctx
 	}
-	s.wrapped = &wrappedSend{first: s.wire[0], batch: len(s.wire) > 1}
+	s.wrapped = &wrappedSend{first: s.wire[0], body: s.wire[0].Body, batch: len(s.wire) > 1}
+	wrappedMessages.Store(s.wire[0], nil)
 	return context.WithValue(ctx, wrappedSendKey{}, s.wrapped)
 }
 
+func (w *wrappedSend) end() {
+	w.over.Store(true)
+	wrappedMessages.Delete(w.first)
+}
+
 func isWrappedSend(ctx context.Context, msg *primitive.Message) bool {
-	w, ok := ctx.Value(wrappedSendKey{}).(*wrappedSend)
-	// An interceptor sees a batch only once the client has encoded it.
-	return ok && (msg == w.first || msg.Batch && w.batch && !w.over.Load())
+	if w, ok := ctx.Value(wrappedSendKey{}).(*wrappedSend); ok && !w.over.Load() {
+		// An interceptor sees a batch only once the client has encoded it.
+		return msg == w.first || msg.Batch && w.batch || bytes.Equal(msg.Body, w.body) && hasPropertiesOf(msg, w.first)
+	}
+	_, ok := wrappedMessages.Load(msg)
+	return ok
+}
+
+func hasPropertiesOf(a, b *primitive.Message) bool {
+	for _, p := range message.Properties(nil).Append(b) {
+		if a.GetProperty(p.Key) != p.Value {
+			return false
+		}
+	}
+	return true
 }
 
 // WrapHandler traces a push consumer's handler, where you cannot give the consumer
@@ -68,7 +94,8 @@ func (h *Hooks) WrapHandler(
 	}
 	var clients sync.Map // consumerKey to *client
 	return func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
-		if len(msgs) == 0 || msgs[0] == nil || handlerContextOf(ctx, &msgs[0].Message) != nil {
+		traced := func(msg *primitive.MessageExt) bool { return msg != nil && handlerContextOf(ctx, &msg.Message) != nil }
+		if slices.ContainsFunc(msgs, traced) {
 			return handler(ctx, msgs...)
 		}
 		var key consumerKey

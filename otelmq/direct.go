@@ -64,7 +64,7 @@ func (s *unrecordedSpan) SpanContext() trace.SpanContext {
 // userPart returns op's span if the user's code has added anything to it, or nil.
 func userPart(op *operation.Operation) sdktrace.ReadOnlySpan {
 	s, ok := op.Span.(sdktrace.ReadOnlySpan)
-	if !ok || len(s.Attributes())+len(s.Events())+len(s.Links())+s.DroppedEvents() == 0 &&
+	if !ok || !op.Export || len(s.Attributes())+len(s.Events())+len(s.Links())+s.DroppedEvents() == 0 &&
 		s.Status() == (sdktrace.Status{}) && s.Name() == op.Name {
 		return nil
 	}

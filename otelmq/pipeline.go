@@ -23,6 +23,7 @@ func (p *SpanProcessor) register(provider trace.TracerProvider) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.closed && operation.PipelineOf(provider) == nil {
+		p.provider = provider
 		operation.Register(provider, (*pipeline)(p))
 	}
 }

@@ -4,15 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/exporters/stdout/stdouttrace"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
@@ -40,9 +37,10 @@ type SpanProcessor struct {
 	directLabel  string
 	stage        stage
 
-	mu     sync.Mutex
-	drains []func(context.Context) error
-	closed bool
+	mu       sync.Mutex
+	provider trace.TracerProvider
+	drains   []func(context.Context) error
+	closed   bool
 }
 
 type queue struct {
@@ -90,11 +88,11 @@ func newSpanProcessor(ctx context.Context, c *config) (*SpanProcessor, error) {
 func (p *SpanProcessor) openDestinations(ctx context.Context, c *config) (err error) {
 	exporters := traceExporters()
 	if slices.Contains(exporters, "console") {
-		exporter, err := stdouttrace.New(stdouttrace.WithWriter(os.Stdout))
+		console, err := newConsole()
 		if err != nil {
 			return fmt.Errorf("otelmq: setting up the console exporter: %w", err)
 		}
-		p.others = append(p.others, sdktrace.NewBatchSpanProcessor(exporter, sdktrace.WithBatchTimeout(consoleDelay)))
+		p.others = append(p.others, console)
 	}
 	if slices.Contains(exporters, "otlp") {
 		if p.spans, err = p.open(c.spanDestination(ctx)); err != nil {
@@ -113,9 +111,6 @@ func (p *SpanProcessor) openDestinations(ctx context.Context, c *config) (err er
 	}
 	return nil
 }
-
-// consoleDelay is short, because someone is watching for the span.
-const consoleDelay = 200 * time.Millisecond
 
 func traceExporters() (names []string) {
 	const variable = "OTEL_TRACES_EXPORTER"

@@ -42,6 +42,7 @@ func newTracerProvider(c *config, res *resource.Resource, p *SpanProcessor) trac
 	// Only the SDK applies a limit that the user has lowered.
 	p.features.Direct = len(p.others) == 0 && limits.LinkCountLimit == otlp.MaxLinks && limits.AttributeValueLengthLimit < 0 &&
 		(limits.AttributeCountLimit < 0 || limits.AttributeCountLimit >= sdktrace.DefaultAttributeCountLimit)
+	p.features.UserProcessors = len(c.processors) > 0
 	p.features.NoSpans = p.spans == nil && len(p.others) == 0 || reflect.TypeOf(chosen) == reflect.TypeOf(sdktrace.NeverSample())
 
 	provider := sdktrace.NewTracerProvider(sdktrace.WithResource(res), sdktrace.WithRawSpanLimits(limits),

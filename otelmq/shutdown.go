@@ -8,6 +8,8 @@ import (
 	"time"
 
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
@@ -20,6 +22,9 @@ const (
 	maxSpanWait = 250 * time.Millisecond
 )
 
+var errNotDrained = errors.New("rocketmq-otel: the spans of running handlers or sends are lost, because the tracer provider " +
+	"was shut down first; call Hooks.Drain before its Shutdown")
+
 // ForceFlush is [Telemetry.Flush].
 func (p *SpanProcessor) ForceFlush(ctx context.Context) error {
 	ctx, cancel := withDeadline(ctx)
@@ -27,7 +32,8 @@ func (p *SpanProcessor) ForceFlush(ctx context.Context) error {
 	return p.flush(ctx, (*bounded.Handle).Flush, p.others, sdktrace.SpanProcessor.ForceFlush)
 }
 
-// Shutdown is [Telemetry.Shutdown].
+// Shutdown is [Telemetry.Shutdown]. A provider stops passing spans on before it
+// calls this, so call [hooks.Hooks.Drain] before the provider's Shutdown.
 func (p *SpanProcessor) Shutdown(ctx context.Context) error {
 	defer p.unobserve()
 	return p.close(ctx)
@@ -37,9 +43,15 @@ func (p *SpanProcessor) close(ctx context.Context) error {
 	ctx, cancel := withDeadline(ctx)
 	defer cancel()
 	p.mu.Lock()
-	drains := p.drains
+	drains, provider := p.drains, p.provider
 	p.mu.Unlock()
-	p.drain(ctx, drains)
+	var err error
+	if isShutDown(provider) {
+		err = abandon(drains)
+		report.Now(err)
+	} else {
+		report.Now(p.drain(ctx, drains))
+	}
 
 	p.mu.Lock()
 	others := p.others
@@ -49,27 +61,46 @@ func (p *SpanProcessor) close(ctx context.Context) error {
 	p.closed, p.drains = true, nil
 	operation.Unregister((*pipeline)(p))
 	p.mu.Unlock()
-	return p.flush(ctx, (*bounded.Handle).Close, others, sdktrace.SpanProcessor.Shutdown)
+	return errors.Join(err, p.flush(ctx, (*bounded.Handle).Close, others, sdktrace.SpanProcessor.Shutdown))
 }
 
 // drain waits for the hooks' operations, and a moment for any other span.
-func (p *SpanProcessor) drain(ctx context.Context, drains []func(context.Context) error) {
+func (p *SpanProcessor) drain(ctx context.Context, drains []func(context.Context) error) (interrupted error) {
 	start := time.Now()
 	deadline, _ := ctx.Deadline()
 	available := deadline.Sub(start)
 	ctx, cancel := context.WithDeadline(ctx, deadline.Add(-min(available/3, defaultDeadline)))
 	defer cancel()
 	// On this goroutine, whose stack tells Drain whether a handler is the caller.
-	interrupted := report.New(func(_ int, cause error) error { return cause })
 	for _, drain := range drains {
-		if err := drain(ctx); err != nil {
-			interrupted.Add(1, err)
-		}
+		interrupted = errors.Join(interrupted, drain(ctx))
 	}
-	report.FlushAll(interrupted)
 	for p.running.Load() > 0 && ctx.Err() == nil && time.Since(start) < min(maxSpanWait, available/4) {
 		time.Sleep(time.Millisecond)
 	}
+	return interrupted
+}
+
+// isShutDown reports whether provider's Shutdown has begun. From then on the SDK
+// passes no span to any processor, so it is too late to wait for one.
+func isShutDown(provider trace.TracerProvider) bool {
+	if provider == nil {
+		return false
+	}
+	_, disabled := provider.Tracer(hooksScope.Name).(noop.Tracer)
+	return disabled
+}
+
+// abandon tells of the operations that are still running.
+func abandon(drains []func(context.Context) error) (err error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	for _, drain := range drains {
+		if drain(ctx) != nil {
+			err = errNotDrained
+		}
+	}
+	return err
 }
 
 // flush works on all destinations at once, so that a stalled one holds up no other.

@@ -64,7 +64,7 @@ func IsOneWay(ctx context.Context) bool {
 // CallingMethod names the producer's method that is nearest on the stack. The
 // client tells an interceptor of a request in no other way.
 func CallingMethod() string {
-	for function := range Callers() {
+	for function := range callers() {
 		if _, method, ok := strings.Cut(function, "/producer.(*defaultProducer)."); ok {
 			return method
 		}
@@ -74,7 +74,7 @@ func CallingMethod() string {
 
 // InTransaction reports whether SendMessageInTransaction is on the stack.
 func InTransaction() bool {
-	for function := range Callers() {
+	for function := range callers() {
 		if strings.HasSuffix(function, ".SendMessageInTransaction") {
 			return true
 		}
@@ -82,8 +82,8 @@ func InTransaction() bool {
 	return false
 }
 
-// Callers yields the names of the functions on the stack, the nearest first.
-func Callers() iter.Seq[string] {
+// callers yields the names of the functions on the stack, the nearest first.
+func callers() iter.Seq[string] {
 	stack := make([]uintptr, 32)
 	n := runtime.Callers(2, stack)
 	for ; n == len(stack); n = runtime.Callers(2, stack) {

@@ -30,7 +30,7 @@ type Operation struct {
 
 	// Exposed says that the user's code gets the span, and so can add to it.
 	Exposed bool
-	// Span is set if the SDK recorded one, and has ended.
+	// Span holds what the user added. It is set on a direct pipeline, once it has ended.
 	Span trace.Span
 	// Export asks a direct pipeline to export the operation as a span.
 	Export  bool

@@ -26,6 +26,8 @@ type Features struct {
 	Direct bool
 	// NoSpans says that no span is ever exported.
 	NoSpans bool
+	// UserProcessors says that the user has added processors to Start's provider.
+	UserProcessors bool
 	// Records says that native trace records are written.
 	Records bool
 }

@@ -25,18 +25,31 @@ func Handle(err error) {
 	handler.Handle(err)
 }
 
-// FlushAll reports what the throttles hold back, as the program may be about to
-// exit. It waits only a moment for the handler, which may block.
+// FlushAll reports what the throttles hold back, as the program may be about to exit.
 func FlushAll(throttles ...*Throttle) {
-	flushed := make(chan struct{})
-	go func() {
-		defer close(flushed)
+	briefly(func() {
 		for _, t := range throttles {
 			t.Flush()
 		}
+	})
+}
+
+// Now is [Handle] for a program that may be about to exit. It ignores nil.
+func Now(err error) {
+	if err != nil {
+		briefly(func() { Handle(err) })
+	}
+}
+
+// briefly waits only a moment for f, because the error handler may block.
+func briefly(f func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f()
 	}()
 	select {
-	case <-flushed:
+	case <-done:
 	case <-time.After(100 * time.Millisecond):
 	}
 }
