@@ -88,7 +88,10 @@ points      process %DLQ%demo-points
 	} {
 		t.Run(order, func(t *testing.T) {
 			traceID, drawing := traceOf(t, out, order)
-			assert.Equal(t, want.waterfall, drawing)
+			// A broker may commit two half messages in either order, so either can be the duplicate.
+			const duplicate = ": duplicate"
+			assert.Equal(t, strings.Count(want.waterfall, duplicate), strings.Count(drawing, duplicate))
+			assert.Equal(t, strings.ReplaceAll(want.waterfall, duplicate, ""), strings.ReplaceAll(drawing, duplicate, ""))
 
 			var logged []string
 			for _, line := range regexp.MustCompile(`msg="?([a-z ]+?)"? order=.*trace_id=`+traceID).FindAllStringSubmatch(out, -1) {

@@ -84,7 +84,11 @@ func assertKeepsFiveOf100(h *harness.Harness) {
 
 func TestFiveDeadLettersOf100AreKept(t *testing.T) {
 	eachExportPath(t, func(t *testing.T, s harness.Setup) {
-		assertKeepsFiveOf100(s.WithSampler(sdktrace.ParentBased(sdktrace.TraceIDRatioBased(0.000001))).New(t, keepsFailures))
+		ratio := 1e-9 // with so many runs, one in a million would now and then sample a trace
+		if s.Way == harness.Option && s.Pipeline == harness.StartPipeline && s.Export == nil {
+			ratio = 1e-6
+		}
+		assertKeepsFiveOf100(s.WithSampler(sdktrace.ParentBased(sdktrace.TraceIDRatioBased(ratio))).New(t, keepsFailures))
 	}, threeWays...)
 }
 
