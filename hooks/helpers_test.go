@@ -124,10 +124,14 @@ func leavesContext(h *harness.Harness, mode string) bool {
 	return h.Way == harness.Option && mode == "async"
 }
 
-// startReplier starts a consumer that replies to each request.
-func startReplier(h *harness.Harness) {
-	replier := h.Producer()
+// startReplier starts a consumer that replies to each request, and passes on other messages.
+func startReplier(h *harness.Harness) <-chan *primitive.MessageExt {
+	replier, others := h.Producer(), make(chan *primitive.MessageExt, 4)
 	h.Push(func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+		if msgs[0].GetProperty("CORRELATION_ID") == "" {
+			others <- msgs[0]
+			return consumer.ConsumeSuccess, nil
+		}
 		reply, err := consumer.CreateReplyMessage(msgs[0], nil)
 		require.NoError(h, err)
 		reply.Body = []byte("reply")
@@ -137,6 +141,7 @@ func startReplier(h *harness.Harness) {
 		}
 		return consumer.ConsumeSuccess, nil
 	})
+	return others
 }
 
 func poll(ctx context.Context, t testing.TB, c rocketmq.PullConsumer) *consumer.ConsumeRequest {

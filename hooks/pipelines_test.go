@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
 
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 )
 
@@ -63,12 +65,18 @@ func TestEveryPipelineExportsTheSameSpans(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			harness.Each(t, func(t *testing.T, way harness.Way) {
 				harnesses := map[harness.Pipeline]*harness.Harness{}
+				var wg sync.WaitGroup
 				for _, pipeline := range harness.Pipelines {
-					harnesses[pipeline] = harness.Setup{Way: way, Pipeline: pipeline}.New(t)
+					// Embedded, because a real broker may check back or deliver more often in one run.
+					h := harness.Setup{Way: way, Pipeline: pipeline, Cluster: cluster.Embedded(t)}.New(t)
+					harnesses[pipeline] = h
+					wg.Go(func() {
+						t.Run(string(pipeline), func(t *testing.T) {
+							program(&transcript{Harness: h.With(func(h *harness.Harness) { h.TB = t })})
+						})
+					})
 				}
-				harness.EachPipeline(t, way, func(t *testing.T, s harness.Setup) {
-					program(&transcript{Harness: harnesses[s.Pipeline].With(func(h *harness.Harness) { h.TB = t })})
-				})
+				wg.Wait()
 				// A handler's span ends after the program has seen the delivery.
 				assert.EventuallyWithT(t, func(c *assert.CollectT) {
 					want := describeSpans(harnesses[harness.SDKPipeline])

@@ -189,7 +189,7 @@ var programs = map[string]func(*transcript){
 		tr.noteMessage("consumer", &harness.Next(tr, tr.Consume()).Message)
 	},
 	"request": func(tr *transcript) {
-		startReplier(tr.Harness)
+		others := startReplier(tr.Harness)
 		p, msg := tr.Producer(), tr.Message()
 		replies := requestAsync(tr.Context(), tr, p, harness.Patience, msg)
 		for range 2 { // the client calls back twice
@@ -202,7 +202,8 @@ var programs = map[string]func(*transcript){
 		reply, err := p.Request(tr.Context(), harness.Patience, tr.Message())
 		require.NoError(tr, err)
 		tr.noteMessage("reply", reply)
-		tr.note(tr.Send(tr.Context(), p, tr.Message()).QueueOffset, "requests were stored", len(replies))
+		tr.Send(tr.Context(), p, tr.Message())
+		tr.note(harness.Next(tr, others).QueueOffset, "requests were stored", len(replies))
 	},
 	"pull": func(tr *transcript) {
 		queue := queueOf(tr.Harness, tr.Send(tr.Context(), tr.Producer(), tr.Message()))

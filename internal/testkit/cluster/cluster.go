@@ -24,11 +24,14 @@ type Cluster struct {
 	Version     string         // of real RocketMQ; "" when embedded
 }
 
-// New returns the real cluster if ROCKETMQ_NAMESRV is set, which all tests share.
-// Otherwise it starts an embedded one for this test.
+// IsReal reports whether the tests run beside real RocketMQ.
+func IsReal() bool { return os.Getenv("ROCKETMQ_NAMESRV") != "" }
+
+// New returns the real cluster if there is one, which all tests share. Otherwise it
+// starts an embedded one for this test.
 func New(t testing.TB) *Cluster {
 	t.Helper()
-	if os.Getenv("ROCKETMQ_NAMESRV") == "" {
+	if !IsReal() {
 		return Embedded(t)
 	}
 	return fromEnv(t, "ROCKETMQ_NAMESRV", "ROCKETMQ_BROKER")
@@ -38,7 +41,7 @@ func New(t testing.TB) *Cluster {
 // It skips the test if only one real cluster runs.
 func Second(t testing.TB) *Cluster {
 	t.Helper()
-	if os.Getenv("ROCKETMQ_NAMESRV") == "" {
+	if !IsReal() {
 		return Embedded(t, broker.WithoutAutoCreate())
 	}
 	if os.Getenv("ROCKETMQ_NAMESRV_2") == "" {
@@ -86,14 +89,20 @@ func (c *Cluster) Topic(t testing.TB) string {
 	return name
 }
 
-// Group returns a new consumer group's name. Its retry and dead-letter topics
-// exist already, or else the client would take 40 s to see its first retry.
+// Group returns a new consumer group's name, after [Cluster.CreateGroupTopics].
 func (c *Cluster) Group(t testing.TB) string {
 	t.Helper()
 	name := Name("group")
-	c.CreateTopic(t, "%RETRY%"+name, 1)
-	c.CreateTopic(t, "%DLQ%"+name, 1)
+	c.CreateGroupTopics(t, name)
 	return name
+}
+
+// CreateGroupTopics creates a group's retry and dead-letter topics, without which
+// the client would take 40 s to see its first retry.
+func (c *Cluster) CreateGroupTopics(t testing.TB, group string) {
+	t.Helper()
+	c.CreateTopic(t, "%RETRY%"+group, 1)
+	c.CreateTopic(t, "%DLQ%"+group, 1)
 }
 
 // CreateTopic creates a topic, and returns once the name server has its route.

@@ -61,6 +61,10 @@ type Harness struct {
 	Pipeline     Pipeline
 	Topic, Group string
 
+	// Topics cost a real broker much, so these wait for a consumer that needs them.
+	firstGroup        string
+	createGroupTopics func()
+
 	// Where there is no Tel.
 	hooks    *hooks.Hooks
 	provider *sdktrace.TracerProvider
@@ -124,6 +128,9 @@ func (h *Harness) ProducerGroup() string { return "p" + h.Group }
 
 // ConsumerOptions is ProducerOptions for a consumer.
 func (h *Harness) ConsumerOptions(more ...consumer.Option) (opts []consumer.Option) {
+	if h.Group == h.firstGroup || h.Topic == "%DLQ%"+h.firstGroup {
+		h.createGroupTopics()
+	}
 	if h.Way.hasOption() {
 		opts = append(opts, h.Hooks().ConsumerOption())
 	}

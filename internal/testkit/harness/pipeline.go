@@ -45,9 +45,16 @@ func EachSetup(t *testing.T, test func(*testing.T, Setup), ways ...Way) {
 
 // EachPipeline runs test on all pipelines at once, and returns when all are done.
 // The three take one of -parallel's places, because they mostly wait.
+//
+// Beside real RocketMQ it runs only Start's. No pipeline depends on the broker, and
+// a real one gets slower with each topic.
 func EachPipeline(t *testing.T, way Way, test func(*testing.T, Setup)) {
+	pipelines := Pipelines
+	if cluster.IsReal() {
+		pipelines = []Pipeline{StartPipeline}
+	}
 	var wg sync.WaitGroup
-	for _, pipeline := range Pipelines {
+	for _, pipeline := range pipelines {
 		wg.Go(func() {
 			t.Run(string(pipeline), func(t *testing.T) { test(t, Setup{Way: way, Pipeline: pipeline}) })
 		})
@@ -75,8 +82,10 @@ func (s Setup) New(t testing.TB, opts ...hooks.Option) *Harness {
 	}
 	h := &Harness{
 		TB: t, Cluster: s.Cluster, Collector: Collector(t), Way: s.Way, Pipeline: s.Pipeline,
-		Topic: s.Cluster.Topic(t), Group: s.Cluster.Group(t),
+		Topic: s.Cluster.Topic(t), Group: cluster.Name("group"),
 	}
+	h.firstGroup = h.Group
+	h.createGroupTopics = sync.OnceFunc(func() { s.Cluster.CreateGroupTopics(t, h.firstGroup) })
 	export := append([]otelmq.Option{otelmq.WithEndpoint(h.Collector.GRPCURL())}, s.Export...)
 	var processor sdktrace.SpanProcessor
 	switch s.Pipeline {
