@@ -91,7 +91,7 @@ func TestWhoseContextAMessageCarries(t *testing.T) {
 						msg.Topic = source.Topic
 						source.Send(h.Context(), p, msg)
 					}
-					for i, got := range stored(source, 3) {
+					for i, got := range consumed(source, 3) {
 						msgs[i] = h.Message()
 						msgs[i].WithProperties(got.GetProperties())
 					}

@@ -168,8 +168,25 @@ func byID(spans []harness.Span) map[string]harness.Span {
 // client's v2.1.2 ends the process if an async send's answer takes three seconds.
 func alone(t *testing.T, test func(*testing.T)) { t.Run("alone", test) }
 
-// stored returns the first n messages of h's topic, in their queue's order.
-func stored(h *harness.Harness, n int) []*primitive.MessageExt {
+// stored is consumed, less what a consumer adds. It starts none on an embedded
+// broker, because each leaves dozens of goroutines behind.
+func stored(h *harness.Harness, n int) (msgs []*primitive.MessageExt) {
+	h.Helper()
+	if h.Cluster.Fake == nil {
+		return consumed(h, n)
+	}
+	harness.Until(h, "stored messages", func() bool { return len(h.Cluster.Fake.Messages(h.Topic)) >= n })
+	for i, m := range h.Cluster.Fake.Messages(h.Topic)[:n] {
+		msg := &primitive.MessageExt{MsgId: m.Properties["UNIQ_KEY"], QueueOffset: int64(i)}
+		msg.Topic, msg.Body, msg.Flag = h.Topic, m.Body, m.Flag
+		msg.WithProperties(m.Properties)
+		msgs = append(msgs, msg)
+	}
+	return msgs
+}
+
+// consumed returns the first n messages of h's topic, in their queue's order.
+func consumed(h *harness.Harness, n int) []*primitive.MessageExt {
 	h.Helper()
 	deliveries := untraced(h).With(func(o *harness.Harness) { o.Group = cluster.Name("reader") }).Consume()
 	msgs := make([]*primitive.MessageExt, n)

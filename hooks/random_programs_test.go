@@ -340,7 +340,7 @@ func (p *randomProgram) awaitStored(batchSize int) (all []broker.Message) {
 		}
 		delete(properties, "PGROUP")
 		delete(properties, "__transactionId__")
-		p.see("stored", len(msg.Body), string(msg.Body[:4]), msg.Header["flag"], msg.Header["sysFlag"], p.describe(properties))
+		p.see("stored", len(msg.Body), string(msg.Body[:4]), msg.Flag, msg.Header["sysFlag"], p.describe(properties))
 	}
 	return all[from:]
 }

@@ -19,6 +19,7 @@ const (
 // A Message is a copy of a stored message.
 type Message struct {
 	Body       []byte // uncompressed
+	Flag       int32
 	Properties map[string]string
 	// Header holds the fields of the send request, such as producerGroup and
 	// AccessKey. Those of a batch have their long names.
@@ -35,7 +36,7 @@ func (b *Broker) Messages(topic string) []Message {
 	b.mu.Unlock()
 	var messages []Message
 	for _, r := range records {
-		messages = append(messages, Message{plainBody(r), maps.Clone(r.properties), maps.Clone(r.header)})
+		messages = append(messages, Message{plainBody(r), int32(r.flag), maps.Clone(r.properties), maps.Clone(r.header)})
 	}
 	return messages
 }
