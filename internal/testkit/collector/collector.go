@@ -17,7 +17,6 @@ import (
 	metricpb "go.opentelemetry.io/proto/otlp/metrics/v1"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/test/bufconn"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -27,7 +26,7 @@ type Collector struct {
 	grpcAddr, httpAddr string
 	stop               func()
 	listen             func(address string) (net.Listener, error)
-	inMemory           map[string]*bufconn.Listener
+	inMemory           map[string]*pipeListener
 
 	mu       sync.Mutex
 	spans    []Span
@@ -67,23 +66,6 @@ func Start() (*Collector, error) { return StartTLS(nil) }
 func StartTLS(config *tls.Config) (*Collector, error) {
 	s := &Collector{tls: config, listen: func(address string) (net.Listener, error) { return net.Listen("tcp", address) }}
 	return s, s.Listen()
-}
-
-// StartInMemory starts a collector that only Dial reaches. It uses no socket, so
-// that a test's time can be fake.
-func StartInMemory() *Collector {
-	s := &Collector{grpcAddr: "127.0.0.1:1", httpAddr: "127.0.0.1:2", inMemory: map[string]*bufconn.Listener{}}
-	s.listen = func(address string) (net.Listener, error) {
-		s.inMemory[address] = bufconn.Listen(64 << 10)
-		return s.inMemory[address], nil
-	}
-	_ = s.Listen() // which fails only if listen does
-	return s
-}
-
-// Dial connects to a collector in memory.
-func (s *Collector) Dial(ctx context.Context, address string) (net.Conn, error) {
-	return s.inMemory[address].DialContext(ctx)
 }
 
 // Listen starts a closed collector again, on the same ports.
