@@ -244,7 +244,7 @@ func (s *send) finish(o *sendOutcome) {
 	if span.Kind == operation.SendBatch {
 		messages, records = s.endCreates(offsetIDs, records), 0
 	} else {
-		s.readSentMessage()
+		s.readSentMessage(o.result)
 		span.Links = append(span.Links, o.reply...)
 	}
 	if o.rolledBack {
@@ -258,15 +258,18 @@ func (s *send) finish(o *sendOutcome) {
 }
 
 // readSentMessage takes the ids that the client added, without touching the user's message.
-func (s *send) readSentMessage() {
+func (s *send) readSentMessage(result *primitive.SendResult) {
 	m := &s.span.Message
-	if len(s.wire) > 0 {
+	switch swapped := s.swappedID.Load(); {
+	case result != nil && result.MsgID != "":
+		m.ID = result.MsgID
+	case swapped != nil:
+		m.ID = *swapped
+	case len(s.wire) > 0:
 		m.ID = s.wire[0].GetProperty(message.KeyID)
-		if s.span.Kind == operation.Request {
-			m.CorrelationID = s.wire[0].GetProperty(primitive.PropertyCorrelationID)
-		}
-	} else if id := s.swappedID.Load(); id != nil {
-		m.ID = *id
+	}
+	if s.span.Kind == operation.Request && len(s.wire) > 0 {
+		m.CorrelationID = s.wire[0].GetProperty(primitive.PropertyCorrelationID)
 	}
 	// The offset of a message that is held back is one in a system topic.
 	if m.Type == operation.TypeDelay || m.Type == operation.TypeTransaction {
