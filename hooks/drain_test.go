@@ -25,11 +25,15 @@ import (
 func shutDownWithin(h *harness.Harness, deadline time.Duration) error {
 	ctx, cancel := context.WithTimeout(context.Background(), deadline)
 	defer cancel()
-	if h.Pipeline != harness.SDKPipeline {
-		return h.Shutdown(ctx)
+	switch {
+	case h.Tel != nil:
+		return h.Tel.Shutdown(ctx)
+	case h.Processor != nil && h.Way == harness.Option: // the other ways drain first, as with any provider
+		return h.Processor.Shutdown(ctx)
+	default:
+		_ = h.Hooks().Drain(ctx) // whose error has a test of its own
+		return h.Shutdown(context.Background())
 	}
-	_ = h.Hooks().Drain(ctx) // whose error has a test of its own
-	return h.Shutdown(context.Background())
 }
 
 // arrived returns an operation's spans that the collector has, without a flush.
@@ -94,6 +98,26 @@ func TestShutdownInterruptsAHandlerThatNeverReturns(t *testing.T) {
 		require.Len(t, byParent, 2)
 		byParent[idA].Has(t, "r.message.key", "key-0", "r.queue_offset", "0", "r.kept", "", "step", "payment")
 		byParent[idB].Has(t, "r.message.key", "key-1", "r.queue_offset", "1", "r.kept", "failure")
+	}, threeWays...)
+}
+
+func TestProvidersShutdownWithoutDrainTellsOfTheLoss(t *testing.T) {
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		reports, s := harness.Listen(t), harness.Setup{Way: way, Pipeline: harness.ProcessorPipeline}
+		h, handler := s.New(t), newBlockedHandler(t)
+		storeWithParents(h, traceparent(idA))
+		tracedPush(h, handler.handle)
+		harness.Next(t, handler.entered)
+		require.ErrorContains(t, h.Shutdown(context.Background()), "call Hooks.Drain")
+		reports.Wait("call Hooks.Drain")
+
+		inside, returned := s.New(t), make(chan error, 1)
+		storeWithParents(inside, traceparent(idA))
+		tracedPush(inside, func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+			returned <- inside.Shutdown(context.Background())
+			return consumer.ConsumeSuccess, nil
+		})
+		assert.ErrorContains(t, harness.Next(t, returned), "call Hooks.Drain", "from inside the only handler")
 	}, threeWays...)
 }
 

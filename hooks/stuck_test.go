@@ -261,26 +261,27 @@ func TestMetricsOfRunningHandlers(t *testing.T) {
 	}, threeWays...)
 }
 
-// This counts the process's goroutines, so it runs beside no other test.
 func TestWatchingHandlersLeavesNoGoroutineOrTimer(t *testing.T) {
-	const handlers = 100
-	h, _ := recordedHooks(hooks.WithStuckAfter(time.Hour))
-	blocked := newBlockedHandler(t)
-	handler, existing := h.WrapHandler(blocked.handle), goleak.IgnoreCurrent()
-	var wg sync.WaitGroup
-	for range handlers {
-		wg.Go(func() { _, _ = handler(t.Context(), handMadeMessage()) })
-		harness.Next(t, blocked.entered)
-	}
-	goleak.VerifyNone(t, existing, goleak.IgnoreAnyFunction("github.com/rocketmqotel/rocketmq-otel/hooks_test.(*blockedHandler).handle"))
-	blocked.release()
-	wg.Wait()
-	goleak.VerifyNone(t, existing)
+	inOwnProcess(t, func() {
+		const handlers = 100
+		h, _ := recordedHooks(hooks.WithStuckAfter(time.Hour))
+		blocked := newBlockedHandler(t)
+		handler, existing := h.WrapHandler(blocked.handle), goleak.IgnoreCurrent()
+		var wg sync.WaitGroup
+		for range handlers {
+			wg.Go(func() { _, _ = handler(t.Context(), handMadeMessage()) })
+			harness.Next(t, blocked.entered)
+		}
+		goleak.VerifyNone(t, existing, goleak.IgnoreAnyFunction("github.com/rocketmqotel/rocketmq-otel/hooks_test.(*blockedHandler).handle"))
+		blocked.release()
+		wg.Wait()
+		goleak.VerifyNone(t, existing)
 
-	// A timer that was still set would hold the hooks for its hour.
-	unused := weak.Make(h)
-	harness.Until(t, "the hooks to be collected", func() bool {
-		runtime.GC()
-		return unused.Value() == nil
+		// A timer that was still set would hold the hooks for its hour.
+		unused := weak.Make(h)
+		harness.Until(t, "the hooks to be collected", func() bool {
+			runtime.GC()
+			return unused.Value() == nil
+		})
 	})
 }

@@ -76,6 +76,7 @@ func TestConsoleExporter(t *testing.T) {
 }
 
 func TestUnreadConsoleHoldsUpNothing(t *testing.T) {
+	reports := harness.Listen(t)
 	h, _, _ := withConsole(t, harness.StartPipeline, "console,otlp")
 	p, returned := h.Producer(), make(chan error)
 	go func() {
@@ -85,6 +86,7 @@ func TestUnreadConsoleHoldsUpNothing(t *testing.T) {
 	}()
 	require.NoError(t, harness.Next(t, returned))
 	harness.Until(t, "the collector's spans", func() bool { return len(h.Collector.Spans()) == 3001 })
+	reports.Wait("dropped", "spans for the console")
 	go func() { returned <- h.Shutdown(within(t, 100*time.Millisecond)) }()
 	assert.Error(t, harness.Next(t, returned), "as the console has not got its spans")
 }
