@@ -140,9 +140,9 @@ func BenchmarkExportToAFarCollector(b *testing.B) {
 	const seconds = 10
 	spans, endpoint := usualSpans(), startFarCollector(b)
 	eachContender(b, func(b *testing.B, _ transport, start func(string) contender) {
-		rates := []int{120_000, 110_000, 100_000, 80_000, 60_000, 40_000, 20_000}
+		rates := []int{140_000, 120_000, 100_000, 80_000, 60_000, 40_000}
 		if strings.HasSuffix(b.Name(), "stock") {
-			rates = []int{6000, 5000, 4500, 4000, 3000}
+			rates = []int{5500, 5000, 4500, 4000, 3000}
 		}
 		for _, rate := range rates {
 			c, began := start(endpoint), time.Now()

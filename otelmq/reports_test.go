@@ -191,7 +191,7 @@ func TestErrorHandlerCannotDeadlockUs(t *testing.T) {
 				r = harness.On(t, cluster.Embedded(t), harness.Option)
 				r.Collector.Respond(always(collector.Answer{Status: byGRPC.forbidden}))
 				endSpans(r.Tel.TracerProvider(), 1)
-				_ = r.Tel.Flush(cancelled()) // only to hurry it
+				_ = r.Tel.Flush(cancelled()) // only to send it now
 				close(ready)
 				harness.Next(t, handled)
 
