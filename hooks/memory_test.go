@@ -54,7 +54,10 @@ func TestAContextThatWeLeftCostsNoGrowingMemory(t *testing.T) {
 			<-answered
 		}
 		for name, send := range map[string]func(){
-			"RequestAsync":       func() { harness.Next(t, requestAsync(t.Context(), t, p, harness.Patience, msg)) },
+			"RequestAsync": func() {
+				require.NoError(t, p.RequestAsync(t.Context(), harness.Patience, func(context.Context, *primitive.Message, error) { answered <- struct{}{} }, msg))
+				<-answered
+			},
 			"SendAsync":          func() { sendAndWait(msg) },
 			"different messages": func() { sendAndWait(h.Message()) },
 		} {

@@ -16,9 +16,18 @@ import (
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 )
 
+// outlastAnswers makes the test's end wait for the broker's answers to p's requests,
+// which no caller sees. The client's v2.1.2 crashes if it shuts down before one.
+func outlastAnswers(t testing.TB, p rocketmq.Producer) {
+	t.Cleanup(func() {
+		_, _ = p.SendSync(context.WithoutCancel(t.Context()), primitive.NewMessage("unread", []byte("last")))
+	})
+}
+
 func requestAsync(ctx context.Context, t testing.TB, p rocketmq.Producer, ttl time.Duration, msg *primitive.Message) <-chan *primitive.Message {
 	t.Helper()
 	replies := make(chan *primitive.Message, 4)
+	outlastAnswers(t, p)
 	require.NoError(t, p.RequestAsync(context.WithoutCancel(ctx), ttl, func(_ context.Context, reply *primitive.Message, _ error) { replies <- reply }, msg))
 	return replies
 }
@@ -63,7 +72,7 @@ func TestAnUnansweredRequest(t *testing.T) {
 	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		p := h.Producer()
-		_, err := p.Request(t.Context(), ttl, h.Message())
+		_, err := p.Request(context.WithoutCancel(t.Context()), ttl, h.Message())
 		require.Error(t, err)
 		requestAsync(t.Context(), t, p, ttl, h.Message())
 		for _, span := range h.Spans("request", 2) {
@@ -113,7 +122,9 @@ func TestRequestAsyncWithTheOptionSendsOnce(t *testing.T) {
 func TestARefusedRequestClaimsNoSend(t *testing.T) {
 	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
 		h := withSendFault(t, s, broker.Fault{Code: 13})
-		_, err := h.Producer().Request(t.Context(), 500*time.Millisecond, h.Message())
+		p := h.Producer()
+		outlastAnswers(t, p)
+		_, err := p.Request(context.WithoutCancel(t.Context()), 500*time.Millisecond, h.Message())
 		require.ErrorContains(t, err, "OK", "the caller gets the client's own error")
 		span := h.Span("request")
 		span.Has(t, "error.type", "timeout", "r.send_result", "")
