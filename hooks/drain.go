@@ -19,14 +19,20 @@ import (
 // "interrupted", and returns an error. It does not wait for work that begins
 // later. Called from a handler, it ends that handler's span in the same way.
 func (h *Hooks) Drain(ctx context.Context) error {
+	_, err := h.drain(ctx)
+	return err
+}
+
+func (h *Hooks) drain(ctx context.Context) (interrupted int, err error) {
 	defer report.FlushAll(h.omissions, h.panics, h.failures.omitted, message.Omissions)
-	interrupt(h.running.claimAll(callsOnStack()))
-	latest, err := h.running.wait(ctx)
-	if left := h.running.claimAll(func(r *runningOperation) bool { return r.sequence <= latest }); len(left) > 0 {
-		interrupt(left)
-		return fmt.Errorf("rocketmq-otel: %d handlers or sends were still running, and their spans ended as interrupted: %w", len(left), err)
+	own := h.running.claimAll(callsOnStack())
+	interrupt(own)
+	latest := h.running.wait(ctx)
+	left := h.running.claimAll(func(r *runningOperation) bool { return r.sequence <= latest })
+	if interrupt(left); len(left) > 0 {
+		err = fmt.Errorf("rocketmq-otel: %d handlers or sends were still running, and their spans ended as interrupted: %w", len(left), ctx.Err())
 	}
-	return nil
+	return len(own) + len(left), err
 }
 
 func interrupt(claimed []*runningOperation) {
@@ -55,7 +61,7 @@ func (l *runningOperations) claimAll(matches func(*runningOperation) bool) (clai
 }
 
 // wait waits for the present operations, and returns the sequence number of the latest.
-func (l *runningOperations) wait(ctx context.Context) (latest uint64, err error) {
+func (l *runningOperations) wait(ctx context.Context) (latest uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for latest = l.sequence; l.first != nil && l.first.sequence <= latest && ctx.Err() == nil; {
@@ -70,5 +76,5 @@ func (l *runningOperations) wait(ctx context.Context) (latest uint64, err error)
 		}
 		l.mu.Lock()
 	}
-	return latest, ctx.Err()
+	return latest
 }

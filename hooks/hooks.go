@@ -92,7 +92,7 @@ func (h *Hooks) findPipeline(provider trace.TracerProvider, own bool) *pipeline 
 	p := &pipeline{found, found.Features()}
 	p.Direct = p.Direct && own
 	if h.pipeline.CompareAndSwap(nil, p) {
-		p.BeforeShutdown(h.Drain)
+		p.BeforeShutdown(h.drain)
 	}
 	return p
 }

@@ -1,7 +1,6 @@
 package otelmq
 
 import (
-	"context"
 	"slices"
 	"strings"
 	"sync"
@@ -30,7 +29,7 @@ func (p *SpanProcessor) register(provider trace.TracerProvider) {
 
 func (p *pipeline) Features() operation.Features { return p.features }
 
-func (p *pipeline) BeforeShutdown(drain func(context.Context) error) {
+func (p *pipeline) BeforeShutdown(drain operation.Drain) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.drains = append(p.drains, drain)

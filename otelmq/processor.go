@@ -39,7 +39,7 @@ type SpanProcessor struct {
 
 	mu       sync.Mutex
 	provider trace.TracerProvider
-	drains   []func(context.Context) error
+	drains   []operation.Drain
 	closed   bool
 }
 

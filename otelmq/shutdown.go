@@ -65,7 +65,7 @@ func (p *SpanProcessor) close(ctx context.Context) error {
 }
 
 // drain waits for the hooks' operations, and a moment for any other span.
-func (p *SpanProcessor) drain(ctx context.Context, drains []func(context.Context) error) (interrupted error) {
+func (p *SpanProcessor) drain(ctx context.Context, drains []operation.Drain) (interrupted error) {
 	start := time.Now()
 	deadline, _ := ctx.Deadline()
 	available := deadline.Sub(start)
@@ -73,7 +73,8 @@ func (p *SpanProcessor) drain(ctx context.Context, drains []func(context.Context
 	defer cancel()
 	// On this goroutine, whose stack tells Drain whether a handler is the caller.
 	for _, drain := range drains {
-		interrupted = errors.Join(interrupted, drain(ctx))
+		_, err := drain(ctx)
+		interrupted = errors.Join(interrupted, err)
 	}
 	for p.running.Load() > 0 && ctx.Err() == nil && time.Since(start) < min(maxSpanWait, available/4) {
 		time.Sleep(time.Millisecond)
@@ -92,11 +93,11 @@ func isShutDown(provider trace.TracerProvider) bool {
 }
 
 // abandon tells of the operations that are still running.
-func abandon(drains []func(context.Context) error) (err error) {
+func abandon(drains []operation.Drain) (err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
 	for _, drain := range drains {
-		if drain(ctx) != nil {
+		if lost, _ := drain(ctx); lost > 0 {
 			err = errNotDrained
 		}
 	}

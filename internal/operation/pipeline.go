@@ -16,8 +16,11 @@ type Pipeline interface {
 	// Receive takes an operation that has ended. It does not block, nor keep op.
 	Receive(op *Operation)
 	// BeforeShutdown has drain called before the pipeline's last flush.
-	BeforeShutdown(drain func(context.Context) error)
+	BeforeShutdown(drain Drain)
 }
+
+// A Drain waits for the operations that are under way, and ends the rest as interrupted.
+type Drain func(context.Context) (interrupted int, err error)
 
 // Features says what a pipeline does. The zero value is a provider without one.
 type Features struct {
