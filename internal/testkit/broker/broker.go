@@ -59,7 +59,7 @@ type Broker struct {
 func Start(opts ...Option) (*Broker, error) {
 	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
-		return nil, fmt.Errorf("fakemq: %w", err)
+		return nil, fmt.Errorf("embedded broker: %w", err)
 	}
 	b := &Broker{
 		addr:     addrPort(listener.Addr()),
