@@ -106,6 +106,9 @@ func (s Setup) New(t testing.TB, opts ...hooks.Option) *Harness {
 	case SDKPipeline:
 		exporter, err := otlptracegrpc.New(t.Context(), otlptracegrpc.WithEndpointURL(h.Collector.GRPCURL()))
 		require.NoError(t, err)
+		// The processor goes on exporting after a cancelled Shutdown, perhaps to the
+		// next test's collector on the same port.
+		t.Cleanup(func() { _ = exporter.Shutdown(t.Context()) })
 		processor = sdktrace.NewBatchSpanProcessor(exporter, sdktrace.WithBlocking())
 	default:
 		require.FailNow(t, "no such pipeline", s.Pipeline)
