@@ -29,7 +29,8 @@ const (
 	soakRounds, roundMessages = 10, 20_000
 	soakSenders               = 16
 
-	// Two spans a message make about 11 MiB in the long outage, which fits the queue.
+	// Compressed, the long outage's spans fit a queue of this size, and the overflow round's do not.
+	soakQueueSize                  = 2 << 20
 	longOutage, longOutageMessages = 30 * time.Second, 7_500
 
 	longOutageRound, overflowRound = 3, 6
@@ -50,7 +51,7 @@ type soak struct {
 
 func TestSoak(t *testing.T) {
 	const messages = soakRounds * roundMessages
-	s := &soak{Harness: harness.New(t, harness.Constructor), t: t, seen: make([]atomic.Bool, messages), spanIDs: make([]uint64, 0, 3*messages)}
+	s := &soak{Harness: harness.New(t, harness.Constructor, otelmq.WithQueueSize(soakQueueSize)), t: t, seen: make([]atomic.Bool, messages), spanIDs: make([]uint64, 0, 3*messages)}
 	s.Topic = cluster.Name("soak")
 	s.Cluster.CreateTopic(t, s.Topic, 4)
 	s.Collector.Respond(func(collector.Request) collector.Answer {
