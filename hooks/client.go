@@ -62,9 +62,9 @@ func warnOfBuiltInTrace(c clientcompat.Settings) {
 // A template is built once for each kind of operation and topic.
 type template struct {
 	*operation.Template
-	spanKind trace.SpanStartOption
-	scope    dedupe.Key
-	series   series
+	startOptions []trace.SpanStartOption // the kind, and then the labels
+	scope        dedupe.Key
+	series       series
 }
 
 // template takes the topic without its namespace.
@@ -81,8 +81,8 @@ func (c *client) template(kind operation.Kind, topic string) *template {
 			}
 		}
 		t := operation.NewTemplate(kind, &c.Settings, topic)
-		cached, _ = c.templates[kind].LoadOrStore(topic,
-			&template{Template: t, spanKind: trace.WithSpanKind(t.SpanKind), scope: c.scope.With(topic)})
+		options := []trace.SpanStartOption{trace.WithSpanKind(t.SpanKind), trace.WithAttributes(t.Labels...)}
+		cached, _ = c.templates[kind].LoadOrStore(topic, &template{Template: t, startOptions: options, scope: c.scope.With(topic)})
 	}
 	c.latest[kind].Store(cached.(*template))
 	return cached.(*template)

@@ -85,7 +85,9 @@ func (c *client) newConsume(ctx context.Context, kind operation.Kind, msgs []*pr
 func (k *consume) recycle() {
 	clear(k.deliveries)
 	clear(k.reader.Properties)
-	*k = consume{deliveries: k.deliveries[:0], reader: message.Reader{Properties: k.reader.Properties[:0]}}
+	deliveries, properties := k.deliveries[:0], k.reader.Properties[:0]
+	*k = consume{}
+	k.deliveries, k.reader.Properties = deliveries, properties
 	consumes.Put(k)
 }
 

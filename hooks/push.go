@@ -71,6 +71,11 @@ func (hook *consumerHook) load(ctx context.Context, pushed bool) *client {
 }
 
 func (hook *consumerHook) intercept(ctx context.Context, req, reply any, next primitive.Invoker) error {
+	growStack(-1)
+	return hook.consume(ctx, req, reply, next)
+}
+
+func (hook *consumerHook) consume(ctx context.Context, req, reply any, next primitive.Invoker) error {
 	msgs, _ := req.([]*primitive.MessageExt)
 	if len(msgs) == 0 {
 		return next(ctx, req, reply)
@@ -92,7 +97,6 @@ func (hook *consumerHook) intercept(ctx context.Context, req, reply any, next pr
 func (c *client) process(
 	ctx context.Context, msgs []*primitive.MessageExt, handle func(context.Context) (consumer.ConsumeResult, error),
 ) (result consumer.ConsumeResult, err error) {
-	growStack(-1)
 	k := c.newConsume(ctx, operation.Process, msgs)
 	if k == nil {
 		if len(msgs) == 1 && msgs[0] != nil {
@@ -128,7 +132,7 @@ func (k *consume) handlerContext(msgs []*primitive.MessageExt) context.Context {
 
 // growStack makes room for a span's calls while the stack is shallow. The client
 // gives each message a new goroutine, and to let that grow step by step, deep in
-// the SDK, copies it twice. The frame is reserved but never touched.
+// the SDK, copies it twice. Call it from a small frame; its own is never touched.
 //
 //go:noinline
 func growStack(i int) byte {

@@ -20,7 +20,7 @@ type send struct {
 	span    operationSpan   // the message's, or the batch's
 	creates []operationSpan // those of a batch's messages
 
-	carried trace.SpanContext // span's, to read while that may be ending
+	carried trace.SpanContext // a request's, for its callback, while span may be ending
 
 	outgoing message.Outgoing
 	body     []byte // of an encoded batch, with each message's context
@@ -55,7 +55,9 @@ func (s *send) recycle() {
 	clear(s.encoded)
 	clear(s.creates)
 	s.outgoing.Reset()
-	*s = send{outgoing: s.outgoing, creates: s.creates[:0], wire: s.wire[:0], encoded: s.encoded[:0], copies: s.copies[:0]}
+	outgoing, creates, wire, encoded, copies := s.outgoing, s.creates[:0], s.wire[:0], s.encoded[:0], s.copies[:0]
+	*s = send{}
+	s.outgoing, s.creates, s.wire, s.encoded, s.copies = outgoing, creates, wire, encoded, copies
 	sends.Put(s)
 }
 
@@ -80,7 +82,9 @@ func (c *client) startSend(ctx context.Context, kind operation.Kind, msg *primit
 			s.outgoing.SpanID = s.span.SpanContext.SpanID()
 		}
 	}
-	s.carried = trace.SpanContextFromContext(s.span.ctx)
+	if kind == operation.Request {
+		s.carried = trace.SpanContextFromContext(s.span.ctx)
+	}
 	c.inject(s.span.ctx, &sc, &s.outgoing, message.MaxProperties)
 	return s
 }

@@ -28,6 +28,8 @@ type operationSpan struct {
 	pipeline *pipeline
 
 	startLinks int
+	described  bool // the SDK has what was known at the start
+	customRead bool
 	recording  bool // the span will be exported or read, so it needs its attributes
 	traced     bool // the span is not a no-op, and it or its records may be exported
 	metered    bool
@@ -69,46 +71,64 @@ func (s *operationSpan) start(parent context.Context) {
 }
 
 func (s *operationSpan) readCustomAttributes() {
-	if s.client.attributes != nil && s.source != nil && s.Custom == nil {
-		s.Custom = slices.Clone(s.client.customAttributes(s.source))
+	if s.client.attributes != nil && s.source != nil && !s.customRead {
+		s.Custom, s.customRead = slices.Clone(s.client.customAttributes(s.source)), true
 	}
 }
 
 // The SDK copies attributes, so one buffer serves many spans.
 var attributeBuffers = sync.Pool{New: func() any { return new(operation.KeyValues) }}
 
-// startOrdinary gives the SDK all that is known, so that a sampler and a
-// processor's OnStart see it, and a handler that ends the span cannot lose it.
+// startOrdinary gives the SDK only what a sampler needs, since it copies each
+// attribute twice. Only a processor of the user's needs all at the start: a redactor
+// can change nothing later.
 func (s *operationSpan) startOrdinary(parent context.Context, earlier bool) {
 	attrs := attributeBuffers.Get().(*operation.KeyValues)
 	defer attributeBuffers.Put(attrs)
-	*attrs = append((*attrs)[:0], s.Attributes...)
-	s.WriteStartAttributes(attrs)
-	// A redactor can change only what is there at the start.
-	early := s.pipeline != nil && s.pipeline.UserProcessors && (s.Parent.IsSampled() || !s.Parent.IsValid() || s.Outcome.Kept != "")
-	if early {
-		s.readCustomAttributes()
-		*attrs = append(*attrs, s.Custom...)
+	*attrs, s.described = append((*attrs)[:0], s.Labels...), false
+	kept := s.Outcome.Kept != "" && s.Outcome.Kept != operation.KeptLastAttempt
+	if s.pipeline != nil && s.pipeline.UserProcessors && (s.Parent.IsSampled() || !s.Parent.IsValid() || kept) {
+		s.describe(attrs)
 	}
-	if s.Outcome.Kept != "" && s.Outcome.Kept != operation.KeptLastAttempt {
+	if kept {
 		attrs.String(operation.KeyKept, string(s.Outcome.Kept))
 	}
-	opts := append(make([]trace.SpanStartOption, 0, 4), s.template.spanKind, trace.WithAttributes(*attrs...))
-	if links := s.SpanLinks(); links != nil {
-		opts = append(opts, trace.WithLinks(links...))
+	opts := s.template.startOptions // which is full, so that append copies
+	if len(*attrs) > len(s.Labels) {
+		opts = append(opts[:1:1], trace.WithAttributes(*attrs...))
+	}
+	if len(s.Links) > 0 {
+		opts = append(opts, trace.WithLinks(s.SpanLinks()...))
 	}
 	if earlier {
 		opts = append(opts, trace.WithTimestamp(s.Start))
 	}
 	s.ctx, s.span = s.client.tracer.Start(parent, s.Name, opts...)
 	s.SpanContext, s.recording, s.startLinks = s.span.SpanContext(), s.span.IsRecording(), len(s.Links)
-	if s.recording && !early && s.client.attributes != nil {
-		s.readCustomAttributes()
-		s.span.SetAttributes(s.Custom...)
-	}
 	if s.pipeline == nil {
 		s.pipeline = s.client.findPipeline(s.span.TracerProvider(), false)
 	}
+	if !s.recording {
+		return
+	}
+	if s.readCustomAttributes(); s.LinksToParent {
+		s.span.AddLink(trace.Link{SpanContext: s.Parent})
+	}
+	if *attrs = (*attrs)[:0]; s.Exposed && !s.described { // now, as the user's code may end the span
+		// In two steps, so that the SDK's slice doubles and has room for the outcome.
+		s.describe(attrs)
+		half := min(len(s.Labels), len(*attrs))
+		s.span.SetAttributes((*attrs)[:half]...)
+		s.span.SetAttributes((*attrs)[half:]...)
+	}
+}
+
+// describe writes what is known at the start, beyond the labels.
+func (s *operationSpan) describe(attrs *operation.KeyValues) {
+	*attrs, s.described = append(*attrs, s.Attributes[len(s.Labels):]...), true
+	s.WriteStartAttributes(attrs)
+	s.readCustomAttributes()
+	*attrs = append(*attrs, s.Custom...)
 }
 
 // end ends the span with s.Outcome, and has those records written.
@@ -159,6 +179,9 @@ func (s *operationSpan) endOrdinary(opts ...trace.SpanEndOption) {
 	}
 	for _, custom := range s.Custom {
 		*attrs = slices.DeleteFunc(*attrs, func(kv attribute.KeyValue) bool { return kv.Key == custom.Key })
+	}
+	if !s.described {
+		s.describe(attrs)
 	}
 	s.span.SetAttributes(*attrs...)
 	if e := s.Outcome.Exception; e != nil {

@@ -38,15 +38,18 @@ func (o *Outgoing) Reset() {
 // none, it tries that of propagation.Inject, and says whether that found it.
 func (o *Outgoing) Extract(codec *Codec) (ctx context.Context, otherFormat bool) {
 	o.codec = codec
+	if !slices.ContainsFunc(o.Properties, mayBeContext) {
+		return context.Background(), false
+	}
 	ctx = codec.Extract(context.Background(), (*staleReader)(o))
-	if codec == W3C || len(codec.fields) == 0 || HasSpan(ctx) || !slices.ContainsFunc(o.Properties, mayBeContext) {
+	if codec == W3C || len(codec.fields) == 0 || HasSpan(ctx) {
 		return ctx, false
 	}
 	ctx = Global().Extract(ctx, &Reader{Properties: o.Properties})
 	return ctx, HasSpan(ctx)
 }
 
-// mayBeContext spares the usual message a second extraction.
+// mayBeContext spares the usual message an extraction.
 func mayBeContext(p Property) bool {
 	return p.Key != primitive.PropertyTags && p.Key != primitive.PropertyKeys
 }

@@ -52,12 +52,9 @@ func (l Link) SpanLink() trace.Link {
 	return link
 }
 
-// SpanLinks returns the links as OpenTelemetry's API takes them.
+// SpanLinks returns Links as OpenTelemetry's API takes them.
 func (o *Operation) SpanLinks() []trace.Link {
-	var links []trace.Link
-	if o.LinksToParent {
-		links = append(links, trace.Link{SpanContext: o.Parent})
-	}
+	links := make([]trace.Link, 0, len(o.Links))
 	for _, l := range o.Links {
 		links = append(links, l.SpanLink())
 	}

@@ -1,8 +1,10 @@
 package tracetopic
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/hex"
+	"hash/maphash"
 	"math"
 	"strconv"
 	"strings"
@@ -136,22 +138,32 @@ func returnType(op *operation.Operation) primitive.ConsumeReturnType {
 	}
 }
 
-// assemble returns a trace message's body and keys. A key that stood twice
-// would be indexed twice, and its records shown twice.
-func assemble(items []byte) (body []byte, keys []string) {
-	body = make([]byte, 0, len(items))
-	known := make(map[string]struct{}, len(items)/128)
-	for rest := string(items); rest != ""; {
-		var search, records string
-		search, rest, _ = strings.Cut(rest, itemEnd)
-		records, rest, _ = strings.Cut(rest, itemEnd)
-		body = append(body, records...)
-		for key := range strings.SplitSeq(search, " ") {
-			before := len(known)
-			if known[key] = struct{}{}; key != "" && len(known) > before {
-				keys = append(keys, key)
+// An assembler makes trace messages, in memory that it reuses.
+type assembler struct {
+	body, keys []byte
+	known      map[uint64]struct{}
+}
+
+var keySeed = maphash.MakeSeed()
+
+// assemble returns a message that is valid until the next call. A key that stood
+// twice would be indexed twice, and its records shown twice.
+func (a *assembler) assemble(topic string, items []byte) *primitive.Message {
+	a.body, a.keys = a.body[:0], a.keys[:0]
+	if clear(a.known); a.known == nil {
+		a.known = map[uint64]struct{}{}
+	}
+	for len(items) > 0 {
+		var search, records []byte
+		search, items, _ = bytes.Cut(items, []byte(itemEnd))
+		records, items, _ = bytes.Cut(items, []byte(itemEnd))
+		a.body = append(a.body, records...)
+		for key := range bytes.SplitSeq(search, []byte(" ")) {
+			before := len(a.known)
+			if a.known[maphash.Bytes(keySeed, key)] = struct{}{}; len(key) > 0 && len(a.known) > before {
+				a.keys = append(append(a.keys, ' '), key...)
 			}
 		}
 	}
-	return body, keys
+	return primitive.NewMessage(topic, a.body).WithKeys([]string{string(bytes.TrimLeft(a.keys, " "))})
 }

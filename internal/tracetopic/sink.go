@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/apache/rocketmq-client-go/v2"
-	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
@@ -23,6 +22,7 @@ const pause = 2 * time.Second
 
 type sink struct {
 	*Cluster
+	assembler
 	producer    rocketmq.Producer
 	nameServers clientcompat.NameServers
 
@@ -85,8 +85,7 @@ func (s *sink) send(ctx context.Context, topic string, items []byte) bounded.Res
 	_, err := s.nameServers.FetchPublishMessageQueues(topic)
 	routed := err == nil
 	if routed {
-		body, keys := assemble(items)
-		if _, err = s.producer.SendSync(ctx, primitive.NewMessage(topic, body).WithKeys(keys)); err == nil {
+		if _, err = s.producer.SendSync(ctx, s.assemble(topic, items)); err == nil {
 			return bounded.Result{}
 		}
 	}
