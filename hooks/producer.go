@@ -3,6 +3,7 @@ package hooks
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
@@ -106,9 +107,15 @@ func (p *tracedProducer) SendAsync(
 	if s == nil {
 		return p.Producer.SendAsync(ctx, callback, msgs...)
 	}
+	var called atomic.Bool // the client may call back twice, and s may be another send's by then
+	s.holders.Store(2)
 	answered := func(ctx context.Context, result *primitive.SendResult, err error) {
-		s.writeBack()
-		s.end(sendOutcomeOf(result, err))
+		if !called.Swap(true) {
+			s.writeBack()
+			if s.end(sendOutcomeOf(result, err)) {
+				s.release()
+			}
+		}
 		if callback != nil {
 			callback(ctx, result, err)
 		}
@@ -116,6 +123,8 @@ func (p *tracedProducer) SendAsync(
 	s.callClient(func() { err = p.Producer.SendAsync(ctx, answered, s.wire...) })
 	if err != nil {
 		s.end(sendOutcomeOf(nil, err))
+	} else {
+		s.release()
 	}
 	return err
 }

@@ -32,6 +32,7 @@ type send struct {
 	encodedTopic string
 	writtenBack  sync.Once
 	swappedID    atomic.Pointer[string]
+	holders      atomic.Int32
 	wrapped      *wrappedSend
 }
 
@@ -59,6 +60,13 @@ func (s *send) recycle() {
 	*s = send{}
 	s.outgoing, s.creates, s.wire, s.encoded, s.copies = outgoing, creates, wire, encoded, copies
 	sends.Put(s)
+}
+
+// release recycles an async send once both its call and its callback are done with it.
+func (s *send) release() {
+	if s.holders.Add(-1) == 0 {
+		s.recycle()
+	}
 }
 
 // startSend starts the span of one message, and chooses the context that it will carry.

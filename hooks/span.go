@@ -167,23 +167,19 @@ func (s *operationSpan) endOrdinary(opts ...trace.SpanEndOption) {
 	}
 	attrs := attributeBuffers.Get().(*operation.KeyValues)
 	defer attributeBuffers.Put(attrs)
-	*attrs = (*attrs)[:0]
-	s.WriteEndAttributes(attrs)
-	if failure := s.Outcome.Failure; failure.Type != "" {
-		if hasErrorType(s.span) {
-			*attrs = slices.DeleteFunc(*attrs, isErrorType)
-		}
-		if !hasStatusDescription(s.span) {
-			s.span.SetStatus(codes.Error, failure.Description)
-		}
-	}
-	for _, custom := range s.Custom {
-		*attrs = slices.DeleteFunc(*attrs, func(kv attribute.KeyValue) bool { return kv.Key == custom.Key })
-	}
-	if !s.described {
+	if *attrs = (*attrs)[:0]; !s.described {
 		s.describe(attrs)
 	}
-	s.span.SetAttributes(*attrs...)
+	described, failure := len(*attrs), s.Outcome.Failure
+	s.WriteEndAttributes(attrs)
+	ownErrorType := failure.Type != "" && hasErrorType(s.span)
+	outcome := slices.DeleteFunc((*attrs)[described:], func(kv attribute.KeyValue) bool {
+		return ownErrorType && kv.Key == operation.KeyErrorType || operation.HasKey(s.Custom, kv.Key)
+	})
+	s.span.SetAttributes((*attrs)[:described+len(outcome)]...)
+	if failure.Type != "" && !hasStatusDescription(s.span) {
+		s.span.SetStatus(codes.Error, failure.Description)
+	}
 	if e := s.Outcome.Exception; e != nil {
 		s.span.AddEvent(semconv.ExceptionEventName, trace.WithAttributes(e.Attributes()...), trace.WithTimestamp(s.Start.Add(s.Duration)))
 	}
@@ -197,10 +193,8 @@ func (s *operationSpan) endOrdinary(opts ...trace.SpanEndOption) {
 
 func hasErrorType(span trace.Span) bool {
 	readable, ok := span.(interface{ Attributes() []attribute.KeyValue })
-	return ok && slices.ContainsFunc(readable.Attributes(), isErrorType)
+	return ok && operation.HasKey(readable.Attributes(), operation.KeyErrorType)
 }
-
-func isErrorType(kv attribute.KeyValue) bool { return kv.Key == operation.KeyErrorType }
 
 func hasStatusDescription(span trace.Span) bool {
 	type status = struct {

@@ -43,9 +43,9 @@ type transactionProducer struct {
 
 type transaction struct {
 	intercepted bool
-	half        operationSpan // as it started
-	location    operation.Location
-	restore     func() // takes our context off the message
+	execute     listenerCall    // prepared, if the half message is traced
+	half        context.Context // holds the half message's span
+	restore     func()          // takes our context off the message
 }
 
 type transactionKey struct{}
@@ -78,13 +78,17 @@ func (p *transactionProducer) intercept(ctx context.Context, req, reply any, nex
 	}
 	msg := req.(*primitive.Message)
 	s := p.client.startSend(ctx, operation.Send, msg)
-	t.intercepted, t.half = true, s.span
+	execute := &t.execute.span
+	if t.intercepted = true; s.span.span != nil {
+		execute.init(p.client, operation.ExecuteTransaction, s.span.Topic, s.span.metered)
+		t.half, execute.Message, execute.source = s.span.ctx, s.span.Message, msg
+	}
 	s.useCopy(msg)
 	s.track()
 	s.callClient(func() { err = next(ctx, s.wire[0], reply) })
 	o := interceptedOutcome(ctx, reply.(*primitive.SendResult), err)
-	t.location, t.restore = o.location(), s.endHalfMessage(msg, o)
-	t.location.HasOffset = false
+	execute.Location, t.restore = o.location(), s.endHalfMessage(msg, o)
+	execute.Location.HasOffset = false
 	p.open.Store(msg, t)
 	return err
 }
@@ -94,7 +98,9 @@ func (p *transactionProducer) intercept(ctx context.Context, req, reply any, nex
 func (s *send) endHalfMessage(msg *primitive.Message, o sendOutcome) (restore func()) {
 	// The client does not ask its listener about a message that may not be safe.
 	o.rolledBack = o.result != nil && o.failure.Type != ""
-	s.end(o)
+	if s.end(o) {
+		defer s.recycle()
+	}
 	if o.failure.Type != "" {
 		return func() {}
 	}
@@ -109,16 +115,13 @@ type tracedListener struct{ producer *transactionProducer }
 
 func (l tracedListener) ExecuteLocalTransaction(msg *primitive.Message) primitive.LocalTransactionState {
 	p := l.producer
-	open, _ := p.open.Load(msg)
+	open, _ := p.open.LoadAndDelete(msg)
 	t, ok := open.(*transaction)
-	if !ok || t.half.span == nil {
+	if !ok || t.half == nil {
 		return p.listener.ExecuteLocalTransaction(msg)
 	}
-	call := new(listenerCall)
-	call.span.init(p.client, operation.ExecuteTransaction, t.half.Topic, t.half.metered)
-	call.span.Message, call.span.Location, call.span.source = t.half.Message, t.location, msg
-	call.span.Message.ID = msg.GetProperty(message.KeyID)
-	return call.run(t.half.ctx, msg, func() primitive.LocalTransactionState { return p.listener.ExecuteLocalTransaction(msg) })
+	t.execute.span.Message.ID = msg.GetProperty(message.KeyID)
+	return t.execute.run(t.half, msg, func() primitive.LocalTransactionState { return p.listener.ExecuteLocalTransaction(msg) })
 }
 
 func (l tracedListener) CheckLocalTransaction(msg *primitive.MessageExt) primitive.LocalTransactionState {

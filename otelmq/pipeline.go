@@ -1,11 +1,9 @@
 package otelmq
 
 import (
-	"slices"
 	"strings"
 	"sync"
 
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
@@ -77,11 +75,9 @@ func priorityOfSpan(span sdktrace.ReadOnlySpan) bounded.Priority {
 	if span.InstrumentationScope().Name != hooksScope.Name {
 		return bounded.Normal
 	}
-	has := func(key attribute.Key) bool {
-		return slices.ContainsFunc(span.Attributes(), func(kv attribute.KeyValue) bool { return kv.Key == key })
-	}
-	return priorityOf(has(operation.KeyDeadLetter),
-		span.Status().Code == codes.Error || has(operation.KeyKept) || strings.HasPrefix(span.Name(), "stuck "))
+	attrs := span.Attributes()
+	return priorityOf(operation.HasKey(attrs, operation.KeyDeadLetter),
+		span.Status().Code == codes.Error || operation.HasKey(attrs, operation.KeyKept) || strings.HasPrefix(span.Name(), "stuck "))
 }
 
 var encoders = sync.Pool{New: func() any { return new(otlp.Encoder) }}

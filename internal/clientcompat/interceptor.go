@@ -90,8 +90,8 @@ func callers() iter.Seq[string] {
 		stack = make([]uintptr, 4*n)
 	}
 	return func(yield func(string) bool) {
-		for frames := runtime.CallersFrames(stack[:n]); ; {
-			if frame, more := frames.Next(); !yield(frame.Function) || !more {
+		for _, returnAddress := range stack[:n] {
+			if !yield(runtime.FuncForPC(returnAddress - 1).Name()) {
 				return
 			}
 		}

@@ -173,3 +173,17 @@ func (p Properties) changed(c change) Properties {
 	}
 	return append(p, c.Property)
 }
+
+// cloneKeys gives each key a new address, in one allocation.
+func (p Properties) cloneKeys() {
+	var keys strings.Builder
+	size := 0
+	for i := range p {
+		size += len(p[i].Key)
+	}
+	keys.Grow(size)
+	for i := range p {
+		keys.WriteString(p[i].Key)
+		p[i].Key = keys.String()[keys.Len()-len(p[i].Key):]
+	}
+}

@@ -185,9 +185,7 @@ func (o *Outgoing) Swap(msg *primitive.Message, body []byte) (id string, restore
 	}
 
 	sent, before, bodyBefore := o.AppendWire(make(Properties, 0, len(o.Properties)+len(o.added))), *field, msg.Body
-	for i := range sent[:len(sent)-len(o.added)] {
-		sent[i].Key = strings.Clone(sent[i].Key)
-	}
+	sent[:len(sent)-len(o.added)].cloneKeys()
 	s := &swap{ours: sent.toMap(), sent: sent, added: slices.Clone(o.added), replaced: o.replaced(), users: before, spanID: o.SpanID}
 	if earlier != nil {
 		s.users = earlier.users

@@ -184,3 +184,13 @@ func (k *KeyValues) True(key attribute.Key) { *k = append(*k, key.Bool(true)) }
 func (k *KeyValues) Words(key attribute.Key, words string) {
 	*k = append(*k, key.StringSlice(strings.FieldsFunc(words, func(r rune) bool { return r == ' ' })))
 }
+
+// HasKey reports whether one of attrs has key.
+func HasKey(attrs []attribute.KeyValue, key attribute.Key) bool {
+	for i := range attrs {
+		if attrs[i].Key == key {
+			return true
+		}
+	}
+	return false
+}

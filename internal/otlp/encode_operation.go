@@ -65,7 +65,7 @@ func (e *Encoder) writeAttributes(op *operation.Operation) {
 		var outcome operation.KeyValues
 		op.WriteEndAttributes(&outcome)
 		e.replaced = slices.DeleteFunc(slices.Clone(e.replaced), func(kv attribute.KeyValue) bool {
-			return kv.Key != operation.KeyErrorType && hasKey(outcome, kv.Key)
+			return kv.Key != operation.KeyErrorType && operation.HasKey(outcome, kv.Key)
 		})
 	}
 	e.Buffer = appendAttributes(e.Buffer, spanAttributes, e.replaced)
@@ -101,16 +101,7 @@ func encodedAttributes(t *operation.Template) []byte {
 	return *t.Encoded.Load()
 }
 
-func (e *Encoder) keeps(key attribute.Key) bool { return !hasKey(e.replaced, key) }
-
-func hasKey(attrs []attribute.KeyValue, key attribute.Key) bool {
-	for i := range attrs {
-		if attrs[i].Key == key {
-			return true
-		}
-	}
-	return false
-}
+func (e *Encoder) keeps(key attribute.Key) bool { return !operation.HasKey(e.replaced, key) }
 
 // String implements [operation.AttributeWriter].
 func (e *Encoder) String(key attribute.Key, value string) {
