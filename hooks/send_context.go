@@ -36,6 +36,13 @@ func (c *client) sendContextOf(ctx context.Context, out *message.Outgoing) sendC
 			sc.keepsContext, sc.translates, sc.links = true, otherFormat, []operation.Link{{SpanContext: user}}
 		}
 	}
+	if members := baggage.FromContext(own); sc.keepsBaggage && members.Len() > 0 { // for a sampler or a processor
+		merged := baggage.FromContext(ctx)
+		for _, member := range members.Members() {
+			merged, _ = merged.SetMember(member) // which was parsed, and so is valid
+		}
+		sc.parent = baggage.ContextWithBaggage(sc.parent, merged)
+	}
 	return sc
 }
 

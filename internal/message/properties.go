@@ -48,7 +48,9 @@ func (p Properties) Append(msg *primitive.Message) Properties {
 }
 
 func (p Properties) appendMap(m map[string]string) Properties {
-	p = slices.Grow(p, len(m))
+	if p == nil {
+		p = make(Properties, 0, len(m))
+	}
 	for key, value := range m {
 		p = append(p, Property{key, value})
 	}

@@ -1,0 +1,131 @@
+package hooks
+
+import (
+	"strings"
+
+	"github.com/apache/rocketmq-client-go/v2/primitive"
+
+	"github.com/rocketmqotel/rocketmq-otel/internal/message"
+	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
+)
+
+// A sendOutcome is how a send ended. With neither result nor failure it claims nothing.
+type sendOutcome struct {
+	result     *primitive.SendResult
+	failure    operation.Failure
+	broker     string // the address that was tried, if the client tells
+	sent       bool   // despite the failure, which came later
+	unfinished bool   // the client goes on without us, so the duration is unknown
+	rolledBack bool
+	reply      []operation.Link
+}
+
+func sendOutcomeOf(result *primitive.SendResult, err error) sendOutcome {
+	if err != nil || result == nil || sendResultName(result.Status) == "" {
+		return sendOutcome{failure: failureOf(err)}
+	}
+	o := sendOutcome{result: result}
+	if result.Status != primitive.SendOK {
+		o.failure = operation.Failure{
+			Type: sendResultName(result.Status), Description: "the broker took the message, but may not have stored it safely",
+		}
+	}
+	return o
+}
+
+// location returns where the message went, or the first of a batch.
+func (o *sendOutcome) location() operation.Location {
+	if o.result == nil {
+		return operation.Location{Broker: o.broker}
+	}
+	l := locationOf(o.broker, o.result.MessageQueue)
+	l.OffsetID, _, _ = strings.Cut(o.result.OffsetMsgID, ",")
+	l.Region, l.Offset, l.HasOffset = o.result.RegionID, o.result.QueueOffset, true
+	return l
+}
+
+// Results are spelled as in RocketMQ's Java client and its tools.
+func sendResultName(status primitive.SendStatus) string {
+	switch status {
+	case primitive.SendOK:
+		return "SEND_OK"
+	case primitive.SendFlushDiskTimeout:
+		return "FLUSH_DISK_TIMEOUT"
+	case primitive.SendFlushSlaveTimeout:
+		return "FLUSH_SLAVE_TIMEOUT"
+	case primitive.SendSlaveNotAvailable:
+		return "SLAVE_NOT_AVAILABLE"
+	default:
+		return ""
+	}
+}
+
+// end ends the spans, and reports whether this call was the first to.
+func (s *send) end(o sendOutcome) bool {
+	if !s.claim() {
+		return false
+	}
+	s.finish(&o)
+	s.remove()
+	return true
+}
+
+func (s *send) abort(failure operation.Failure) {
+	if failure.Type == operation.Interrupted {
+		s.span.source = nil // which another goroutine is sending
+		for i := range s.creates {
+			s.creates[i].source = nil
+		}
+	}
+	s.finish(&sendOutcome{failure: failure})
+}
+
+func (s *send) finish(o *sendOutcome) {
+	span := &s.span
+	if span.span == nil {
+		return
+	}
+	span.Outcome.Failure, span.Outcome.Sent, span.Location = o.failure, o.sent, o.location()
+	offsetIDs := ""
+	if o.result != nil {
+		span.Outcome.Result, offsetIDs = sendResultName(o.result.Status), o.result.OffsetMsgID
+	}
+	records, messages := operation.Pub, 1
+	if o.failure.Type == operation.Interrupted {
+		records = 0 // a record has no way to say that the outcome is unknown
+	}
+	if span.Kind == operation.SendBatch {
+		messages, records = s.endCreates(offsetIDs, records), 0
+	} else {
+		s.readSentMessage(o.result)
+		span.Links = append(span.Links, o.reply...)
+	}
+	if o.rolledBack {
+		span.Outcome.TransactionState, records = operation.Rollback, records|operation.EndTransaction
+	}
+	span.count(s.client.metrics.sent, messages, o.failure)
+	if !o.unfinished || o.failure.Type != "" {
+		span.recordDuration(s.client.metrics.operationDuration, o.failure)
+	}
+	span.end(records)
+}
+
+// readSentMessage takes the ids that the client added, without touching the user's message.
+func (s *send) readSentMessage(result *primitive.SendResult) {
+	m := &s.span.Message
+	switch swapped := s.swappedID.Load(); {
+	case result != nil && result.MsgID != "":
+		m.ID = result.MsgID
+	case swapped != nil:
+		m.ID = *swapped
+	case len(s.wire) > 0:
+		m.ID = s.wire[0].GetProperty(message.KeyID)
+	}
+	if s.span.Kind == operation.Request && len(s.wire) > 0 {
+		m.CorrelationID = s.wire[0].GetProperty(primitive.PropertyCorrelationID)
+	}
+	// The offset of a message that is held back is one in a system topic.
+	if m.Type == operation.TypeDelay || m.Type == operation.TypeTransaction {
+		s.span.Location.HasOffset = false
+	}
+}
