@@ -2,6 +2,7 @@ package hooks
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -71,7 +72,7 @@ func (hook *consumerHook) load(ctx context.Context, pushed bool) *client {
 }
 
 func (hook *consumerHook) intercept(ctx context.Context, req, reply any, next primitive.Invoker) error {
-	growStack(-1)
+	growStack(false)
 	return hook.consume(ctx, req, reply, next)
 }
 
@@ -135,10 +136,9 @@ func (k *consume) handlerContext(msgs []*primitive.MessageExt) context.Context {
 // the SDK, copies it twice. Call it from a small frame; its own is never touched.
 //
 //go:noinline
-func growStack(i int) byte {
-	if i < 0 {
-		return 0
+func growStack(touch bool) {
+	if touch {
+		var frame [5 << 10]byte
+		runtime.KeepAlive(&frame)
 	}
-	var frame [5 << 10]byte
-	return frame[i]
 }

@@ -94,7 +94,7 @@ func (h *Hooks) WrapHandler(
 	}
 	var clients sync.Map // consumerKey to *client
 	return func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
-		growStack(-1)
+		growStack(false)
 		traced := func(msg *primitive.MessageExt) bool { return msg != nil && handlerContextOf(ctx, &msg.Message) != nil }
 		if slices.ContainsFunc(msgs, traced) {
 			return handler(ctx, msgs...)
