@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"net"
 	"net/http"
 	"slices"
@@ -26,6 +27,7 @@ type Collector struct {
 	grpcAddr, httpAddr string
 	stop               func()
 	listen             func(address string) (net.Listener, error)
+	reserved           []net.Conn // closed when the collector is garbage
 	inMemory           map[string]*pipeListener
 
 	mu       sync.Mutex
@@ -64,8 +66,25 @@ func Start() (*Collector, error) { return StartTLS(nil) }
 
 // StartTLS starts a collector that speaks TLS, unless config is nil.
 func StartTLS(config *tls.Config) (*Collector, error) {
-	s := &Collector{tls: config, listen: func(address string) (net.Listener, error) { return net.Listen("tcp", address) }}
+	s := &Collector{tls: config}
+	s.listen = s.listenTCP
 	return s, s.Listen()
+}
+
+// listenTCP keeps a connection on a new port. While the collector is closed, the
+// system then gives the port to no other test, which would get this one's spans.
+func (s *Collector) listenTCP(address string) (net.Listener, error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil || listener.Addr().String() == address {
+		return listener, err
+	}
+	dialled, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	accepted, err := listener.Accept()
+	s.reserved = append(s.reserved, dialled, accepted)
+	return listener, err
 }
 
 // Listen starts a closed collector again, on the same ports.
