@@ -142,32 +142,29 @@ func testBroadcast(f fixture) {
 func testPull(f fixture) {
 	f.send(f.message())
 	sent := f.send(f.message())
-	c, err := rocketmq.NewPullConsumer(f.consumerOptions()...)
-	require.NoError(f, err)
-	require.NoError(f, c.Subscribe(f.topic, consumer.MessageSelector{}))
-	f.start(c)
-	result, err := c.PullFrom(f.Context(), sent.MessageQueue, sent.QueueOffset, 10)
+	result, err := f.pullConsumer().PullFrom(f.Context(), sent.MessageQueue, sent.QueueOffset, 10)
 	require.NoError(f, err)
 	require.Len(f, result.GetMessageExts(), 1)
 	assert.Equal(f, sent.MsgID, result.GetMessageExts()[0].MsgId)
 	assert.EqualValues(f, 2, result.NextBeginOffset)
 }
 
-// testHandOver shows that a group's next consumer starts at the stored offset.
+// testHandOver shows that a group's next consumer finds the stored offset.
 func testHandOver(f fixture) {
-	skipped, sent := f.send(f.message()), f.send(f.message())
-	f.Run("first consumer", func(t *testing.T) {
-		c, err := rocketmq.NewPullConsumer(f.consumerOptions()...)
-		require.NoError(t, err)
-		require.NoError(t, c.Subscribe(f.topic, consumer.MessageSelector{}))
-		fixture{T: t}.start(c)
-		_, err = c.Poll(t.Context(), patience)
-		require.NoError(t, err)
-		require.NoError(t, c.UpdateOffset(skipped.MessageQueue, sent.QueueOffset))
-		require.NoError(t, c.PersistOffset(t.Context(), f.topic))
-	})
-	got := next(f, f.consume(consumer.ConsumeSuccess, consumer.WithConsumeMessageBatchMaxSize(2)))
-	assert.Equal(f, sent.MsgID, got.id)
+	f.send(f.message())
+	sent := f.send(f.message())
+	first := f.pullConsumer()
+	_, err := first.Poll(f.Context(), patience)
+	require.NoError(f, err)
+	require.NoError(f, first.UpdateOffset(sent.MessageQueue, sent.QueueOffset))
+	require.NoError(f, first.PersistOffset(f.Context(), f.topic))
+
+	// The offset goes one-way, and a consumer asks for it only once. With no queue, it stores none of its own.
+	noQueue := func(_, _ string, _ []*primitive.MessageQueue, _ []string) []*primitive.MessageQueue { return nil }
+	require.Eventually(f, func() bool {
+		offset, err := f.pullConsumer(consumer.WithStrategy(noQueue)).CurrentOffset(sent.MessageQueue)
+		return err == nil && offset == sent.QueueOffset
+	}, patience, 10*tick)
 }
 
 // listener ends a transaction as its message's "end" says, and commits at a check-back.

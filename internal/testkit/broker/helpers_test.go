@@ -82,6 +82,14 @@ func (f fixture) consumerOptions() []consumer.Option {
 	}
 }
 
+func (f fixture) pullConsumer(opts ...consumer.Option) rocketmq.PullConsumer {
+	c, err := rocketmq.NewPullConsumer(append(f.consumerOptions(), opts...)...)
+	require.NoError(f, err)
+	require.NoError(f, c.Subscribe(f.topic, consumer.MessageSelector{}))
+	f.start(c)
+	return c
+}
+
 // A delivery is a copy of a consumed message, which the client goes on to change.
 type delivery struct {
 	topic, id, offsetID, body string
