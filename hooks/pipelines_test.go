@@ -73,11 +73,12 @@ func TestEveryPipelineExportsTheSameSpans(t *testing.T) {
 					wg.Go(func() {
 						t.Run(string(pipeline), func(t *testing.T) {
 							program(&transcript{Harness: h.With(func(h *harness.Harness) { h.TB = t })})
+							// The clients stop with this test, which would change the outcome of what is still running.
+							require.NoError(t, h.Hooks().Drain(t.Context()))
 						})
 					})
 				}
 				wg.Wait()
-				// A handler's span ends after the program has seen the delivery.
 				assert.EventuallyWithT(t, func(c *assert.CollectT) {
 					want := describeSpans(harnesses[harness.SDKPipeline])
 					require.NotEmpty(c, want)
