@@ -11,7 +11,7 @@ const (
 	// Beside its batch, a request holds the sink's copy and perhaps the batch
 	// expanded. This many batches' worth of that is not charged, so that a full
 	// queue still drains at speed.
-	unchargedBatches = 6
+	unchargedBatches = 4
 	// Further requests leave this many batches' worth of room for new items.
 	headroomBatches = 4
 )
