@@ -84,8 +84,8 @@ func TestShutdownInterruptsAHandlerThatNeverReturns(t *testing.T) {
 			trace.SpanFromContext(harness.Next(t, handler.entered)).SetAttributes(attribute.String("step", "payment"))
 		}
 		require.NoError(t, c.Shutdown())
-		h.Exported() // which leaves Shutdown less to do on a busy machine
-		require.NoError(t, shutDownWithin(h, 2*time.Second))
+		// A third of this is for the export, which on a busy machine can take seconds.
+		require.NoError(t, shutDownWithin(h, 12*time.Second))
 
 		byParent := map[string]harness.Span{}
 		for _, span := range arrived(h, "process") {

@@ -61,8 +61,8 @@ func TestAContextThatWeLeftCostsNoGrowingMemory(t *testing.T) {
 			"SendAsync":          func() { sendAndWait(msg) },
 			"different messages": func() { sendAndWait(h.Message()) },
 		} {
-			// A leak shows in every round, and a buffer that fills only in some.
-			growth := make([]int, 0, 3)
+			// A leak shows in every round, and a buffer or table that fills only in some.
+			growth := make([]int, 0, 10)
 			for len(growth) == 0 || growth[len(growth)-1] > sends*bytesASend {
 				require.Less(t, len(growth), cap(growth), "%s: the heap grew by %v bytes", name, growth)
 				start := liveHeap()

@@ -15,6 +15,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/apache/rocketmq-client-go/v2/consumer"
+	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -204,6 +206,25 @@ func TestFlushAndShutdownKeepTheirDeadlines(t *testing.T) {
 			assert.Equal(t, otelmq.Stats{Ended: 1, Failed: 1}, p.Stats())
 		})
 	}
+}
+
+func TestShutdownKeepsTimeToExportAHandlerThatNeverReturns(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, _ transport, p *pipeline) {
+		p.sink.Respond(always(collector.Answer{Delay: 100 * time.Millisecond}))
+		handler := p.WrapHandler(func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+			<-t.Context().Done()
+			return consumer.ConsumeSuccess, nil
+		})
+		go func() {
+			_, _ = handler(context.Background(), &primitive.MessageExt{Message: primitive.Message{Topic: "orders"}})
+		}()
+		synctest.Wait()
+		start := time.Now()
+		require.NoError(t, p.Shutdown(within(t, 2*time.Second)))
+		assert.WithinRange(t, time.Now(), start.Add(time.Second), start.Add(2*time.Second))
+		require.Len(t, p.sink.Spans(), 1)
+		assert.Equal(t, "interrupted", harness.Span{Span: p.sink.Spans()[0]}.Failure())
+	})
 }
 
 func TestOneHandlesShutdownLeavesTheOthersRunning(t *testing.T) {
