@@ -144,6 +144,16 @@ func startReplier(h *harness.Harness) <-chan *primitive.MessageExt {
 	return others
 }
 
+// afterShutdown returns what the group's next consumer gets. That one takes every queue,
+// because a broker may list a consumer for two minutes after its Shutdown.
+func afterShutdown(h *harness.Harness) harness.Delivery {
+	h.Helper()
+	everyQueue := func(_, _ string, queues []*primitive.MessageQueue, _ []string) []*primitive.MessageQueue {
+		return queues
+	}
+	return harness.Next(h, untraced(h).Consume(consumer.WithStrategy(everyQueue)))
+}
+
 func poll(ctx context.Context, t testing.TB, c rocketmq.PullConsumer) *consumer.ConsumeRequest {
 	t.Helper()
 	request, err := c.Poll(ctx, harness.Patience)

@@ -266,6 +266,7 @@ func TestTheUserChangesTheirMapBetweenSends(t *testing.T) {
 		send(h.Caller(), p, msg)
 		first := properties["UNIQ_KEY"]
 		assert.Equal(h, map[string]string{"n": "1", "old": "x", "UNIQ_KEY": first}, properties)
+		stored(h, 1) // a one-way send may be overtaken
 
 		clear(properties)
 		properties["n"], properties["traceparent"] = "2", traceparent(idA)

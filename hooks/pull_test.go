@@ -114,6 +114,6 @@ func TestAFailedAckAfterShutdownIsNoDeadLetter(t *testing.T) {
 			span.Has(t, "r.dead_letter", "")
 		}
 		assert.Zero(t, h.counts()["dead_letters G T ack"])
-		assert.Zero(t, harness.Next(t, untraced(h.Harness).Consume()).ReconsumeTimes, "the group gets it again")
+		assert.Zero(t, afterShutdown(h.Harness).ReconsumeTimes, "the group gets it again")
 	})
 }

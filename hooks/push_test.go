@@ -240,7 +240,7 @@ func TestAFailureAfterShutdownIsNoDeadLetter(t *testing.T) {
 				release()
 				assert.Equal(t, slices.Repeat([]string{"RECONSUME_LATER"}, n), outcomes(h.Spans(operation, n)))
 				assert.Zero(t, h.counts()["dead_letters G T process"])
-				assert.Zero(t, harness.Next(t, untraced(h.Harness).Consume()).ReconsumeTimes, "the group gets it again")
+				assert.Zero(t, afterShutdown(h.Harness).ReconsumeTimes, "the group gets it again")
 			})
 		})
 	}
