@@ -196,12 +196,7 @@ func TestStuckSpansComeAtDoublingAges(t *testing.T) {
 				run := func(key string, after, lasting time.Duration) {
 					wg.Go(func() {
 						time.Sleep(after) // on the test's own clock
-						msg := handMadeMessage()
-						msg.WithKeys([]string{key})
-						_, _ = h.WrapHandler(func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
-							time.Sleep(lasting)
-							return consumer.ConsumeSuccess, nil
-						})(t.Context(), msg)
+						callHandler(h, key, func() { time.Sleep(lasting) })
 					})
 				}
 				run("quick", 0, 59*time.Second)
