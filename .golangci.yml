@@ -30,6 +30,7 @@ linters:
             - {pkg: go.opentelemetry.io/otel/exporters, desc: the hooks use only the API}
             - {pkg: github.com/rocketmqotel/rocketmq-otel/otelmq, desc: imports run from otelmq to the hooks}
             - {pkg: github.com/rocketmqotel/rocketmq-otel/internal/otlp, desc: it links the SDK}
+            - {pkg: github.com/rocketmqotel/rocketmq-otel/internal/encode, desc: it links the SDK}
         no-testkit:
           files: ["!$test", "!**/internal/testkit/**", "!**/example/**", "!**/e2e/**"]
           deny:

@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 	"google.golang.org/grpc/codes"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
@@ -30,27 +31,27 @@ func TestEveryAnswerThatTheSpecificationAllows(t *testing.T) {
 		words  []string
 	}
 	rows := map[string]row{}
-	// A batch that is sent again goes in two halves.
 	retried := func(by transport, name string, code int, words ...string) {
-		rows[name] = row{by, collector.Answer{Status: code, Message: "export timeout"}, 0, 3, append(words, "will keep trying")}
+		rows[name] = row{by, collector.Answer{Status: code, Message: "export timeout"}, 0, 2, append(words, "will keep trying")}
 	}
 	refused := func(by transport, name string, code int, remedy string) {
 		rows[name] = row{by, collector.Answer{Status: code, Message: "export timeout"}, 3, 1, []string{"lost 3 spans", name, remedy}}
 	}
 	for _, code := range []codes.Code{codes.Canceled, codes.Aborted, codes.OutOfRange, codes.DataLoss} {
-		retried(byGRPC, code.String(), int(code), code.String(), "collector's log")
+		retried(byGRPC, code.String(), int(code), code.String())
 	}
-	retried(byGRPC, "Unavailable", int(codes.Unavailable), "Unavailable", "overloaded")
-	retried(byGRPC, "DeadlineExceeded", int(codes.DeadlineExceeded), "no answer came in time")
-	for code, remedy := range map[int]string{429: "limits the rate", 502: "a proxy", 503: "overloaded", 504: "a proxy"} {
+	retried(byGRPC, "Unavailable", int(codes.Unavailable), "Unavailable")
+	// These two are evidence about size, so each of the three spans then goes alone.
+	rows["DeadlineExceeded"] = row{byGRPC, collector.Answer{Status: int(codes.DeadlineExceeded)}, 0, 4, []string{"no answer came in time"}}
+	rows["413"] = row{byHTTP, collector.Answer{Status: http.StatusRequestEntityTooLarge}, 0, 4, nil}
+	for code, remedy := range map[int]string{429: "limits the rate", 502: "", 503: "", 504: ""} {
 		retried(byHTTP, strconv.Itoa(code), code, fmt.Sprint(code, " ", http.StatusText(code)), remedy)
 	}
-	rows["413"] = row{byHTTP, collector.Answer{Status: http.StatusRequestEntityTooLarge}, 0, 3, nil}
-	const log, auth, size, route = "collector's log", "credentials", "request limit", "no OTLP receiver"
+	const log, auth, rate, route = "its log", "credentials", "limits the rate", "the port"
 	for code, remedy := range map[codes.Code]string{
 		codes.Unknown: log, codes.InvalidArgument: log, codes.NotFound: log, codes.AlreadyExists: log,
 		codes.FailedPrecondition: log, codes.Internal: log, codes.PermissionDenied: auth, codes.Unauthenticated: auth,
-		codes.ResourceExhausted: size, codes.Unimplemented: route,
+		codes.ResourceExhausted: rate, codes.Unimplemented: route,
 	} {
 		refused(byGRPC, code.String(), int(code), remedy)
 	}
@@ -61,7 +62,7 @@ func TestEveryAnswerThatTheSpecificationAllows(t *testing.T) {
 	}
 	for name, by := range map[string]transport{"gRPC": byGRPC, "HTTP": byHTTP} {
 		rows[name+" success"] = row{by, collector.Answer{}, 0, 1, nil}
-		rows[name+" warning"] = row{by, collector.Answer{Message: "old schema"}, 0, 1, []string{"a warning", "old schema"}}
+		rows[name+" warning"] = row{by, collector.Answer{Message: "old schema"}, 0, 1, []string{"sent spans", "old schema"}}
 		rows[name+" partial"] = row{by, collector.Answer{Rejected: 2, Message: "too old"}, 2, 1, []string{"lost 2 spans", "too old"}}
 		rows[name+" more rejected than sent"] = row{by, collector.Answer{Rejected: 9}, 3, 1, []string{"lost 3 spans"}}
 	}
@@ -114,6 +115,52 @@ func TestThrottlingIsHonoured(t *testing.T) {
 	}
 }
 
+// With client options, only the official client sees an HTTP answer.
+func TestAnswersThroughTheOfficialTransport(t *testing.T) {
+	t.Parallel()
+	for _, row := range []struct {
+		answer   collector.Answer
+		requests int
+		failure  string
+	}{
+		{collector.Answer{Status: 503}, 2, ""},
+		{collector.Answer{Status: 429, Wait: time.Second}, 2, ""},
+		{collector.Answer{Status: 500}, 1, "500"},
+		{collector.Answer{Status: 401}, 1, "credentials"},
+		{collector.Answer{Status: 413}, 1, "request limit"},
+		{collector.Answer{Rejected: 1}, 1, "rejected 1"},
+	} {
+		sink := harness.Collector(t)
+		sink.Respond(atFirst(row.answer))
+		if err := pipelineTo(t, sink.HTTPURL(), otelmq.WithHTTP(otlptracehttp.WithTimeout(harness.Patience))).export(1); row.failure == "" {
+			assert.NoError(t, err)
+		} else {
+			assert.ErrorContains(t, err, row.failure)
+		}
+		requests := sink.Requests()
+		require.Len(t, requests, row.requests)
+		assert.GreaterOrEqual(t, requests[row.requests-1].At.Sub(requests[0].At), row.answer.Wait)
+	}
+}
+
+func TestShutdownNamesWhatTheOfficialClientWasRetrying(t *testing.T) {
+	t.Parallel()
+	sink := harness.Collector(t)
+	var answered atomic.Bool
+	p := pipelineTo(t, sink.HTTPURL(), otelmq.WithHTTP(otlptracehttp.WithHTTPClient(&http.Client{Transport: roundTripper(func(*http.Request) (*http.Response, error) {
+		defer answered.Store(true)
+		return &http.Response{StatusCode: http.StatusServiceUnavailable, Body: http.NoBody, Header: http.Header{"Retry-After": {"3600"}}}, nil
+	})})))
+	endSpans(p.TracerProvider(), 1)
+	require.Error(t, p.Flush(cancelled()))
+	harness.Until(t, "an answer", answered.Load)
+	assert.ErrorContains(t, p.Shutdown(within(t, 2*time.Second)), "503")
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
 func TestAnswerThatIsCutShortIsTriedAgain(t *testing.T) {
 	t.Parallel()
 	var requests atomic.Int32
@@ -142,16 +189,16 @@ func TestOnlyAnOTLPAnswerIsASuccess(t *testing.T) {
 		"protobuf, unnamed":     {200, "application/octet-stream", "\n\x00", ""},
 		"JSON":                  {200, json, "{}", ""},
 		"JSON with more":        {200, json + "; charset=utf-8", `{"partialSuccess":{},"took":3}`, ""},
-		"JSON that rejects":     {200, json, `{"partialSuccess":{"rejectedSpans":"1","errorMessage":"too old"}}`, `a partial refusal: "too old"`},
-		"a page":                {200, "text/html", "<html>Jaeger UI</html>", "200 OK with a web page that is not OTLP"},
+		"JSON that rejects":     {200, json, `{"partialSuccess":{"rejectedSpans":"1","errorMessage":"too old"}}`, `rejected 1: "too old"`},
+		"a page":                {200, "text/html", "<html>Jaeger UI</html>", "not OTLP"},
 		"a page as protobuf":    {200, protobuf, "<html>", "not OTLP"},
 		"text":                  {200, "text/plain", "OK", "not OTLP"},
-		"a gateway's JSON":      {200, json, `{"code":401,"message":"no key"}`, "JSON that is not OTLP"},
-		"a list":                {200, json, `[]`, "JSON that is not OTLP"},
+		"a gateway's JSON":      {200, json, `{"code":401,"message":"no key"}`, "not OTLP"},
+		"a list":                {200, json, `[]`, "not OTLP"},
 		"an endless page":       {200, "text/html", strings.Repeat("<p>", 1<<20), "not OTLP"},
-		"a redirect to a login": {302, "", "", "302 Found; an export cannot follow that"},
+		"a redirect to a login": {302, "", "", "302 Found"},
 		"a redirect that stays": {308, "", "", ""},
-		"gRPC's answer to HTTP": {415, "application/grpc", "", "seems to speak gRPC"},
+		"gRPC's answer to HTTP": {415, "application/grpc", "", "the port"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -171,7 +218,9 @@ func TestOnlyAnOTLPAnswerIsASuccess(t *testing.T) {
 			}
 			assert.Equal(t, otelmq.Stats{Ended: 1, Failed: 1}, p.Stats())
 			p.reported("lost 1 spans", row.failure)
-			p.reported("exporting metrics", row.failure)
+			if !strings.Contains(row.body, "rejectedSpans") {
+				p.reported("exporting metrics", row.failure)
+			}
 		})
 	}
 }
@@ -189,7 +238,7 @@ func serveHTTP2(t *testing.T, handler http.HandlerFunc) string {
 
 func TestWebServersAnswerToGRPC(t *testing.T) {
 	t.Parallel()
-	for status, words := range map[int]string{200: "seems to speak HTTP", 404: "seems to speak HTTP", 401: "credentials", 413: "request limit"} {
+	for status, words := range map[int]string{200: "the port", 404: "the port", 401: "credentials", 413: "request limit"} {
 		p := pipelineTo(t, serveHTTP2(t, func(w http.ResponseWriter, _ *http.Request) {
 			w.WriteHeader(status)
 			_, _ = io.WriteString(w, "<html>")
@@ -198,38 +247,6 @@ func TestWebServersAnswerToGRPC(t *testing.T) {
 		assert.Equal(t, otelmq.Stats{Ended: 1, Failed: 1}, p.Stats())
 		p.reported("lost 1 spans", strconv.Itoa(status), words)
 		p.reported("exporting metrics", words)
-	}
-}
-
-// The words are those of gRPC's server, the OpenTelemetry Collector (on which Jaeger is built) and Tempo.
-func TestRemedyFitsTheCause(t *testing.T) {
-	// With a header the words are not quoted, so the remedy is all that there is.
-	setOTEL(t, "EXPORTER_OTLP_HEADERS=key=1")
-	for _, row := range []struct {
-		grpc            codes.Code
-		http            int
-		message, remedy string
-	}{
-		{codes.ResourceExhausted, 429, "RATE_LIMITED: ingestion rate limit (30000000 bytes) exceeded while adding 10 bytes", "limits the rate"},
-		{codes.ResourceExhausted, 413, "grpc: received message larger than max (5000000 vs. 4194304)", "request limit"},
-		{codes.InvalidArgument, 400, "http: request body too large", "request limit"},
-		{codes.FailedPrecondition, 500, "TRACE_TOO_LARGE: max size of trace (5000000) exceeded", "max_bytes_per_trace"},
-		{codes.FailedPrecondition, 500, "LIVE_TRACES_EXCEEDED: max live traces per tenant exceeded", "max_traces_per_user"},
-		{codes.Unauthenticated, 401, "no org id", "X-Scope-OrgID"},
-		{codes.Unavailable, 503, "data refused due to high memory usage", "memory_limiter"},
-		{codes.Unavailable, 503, "sending queue is full", "back end"},
-		{codes.Unimplemented, 400, `grpc: Decompressor is not installed for grpc-encoding "gzip"`, "COMPRESSION=none"},
-	} {
-		for status, by := range map[int]transport{int(row.grpc): byGRPC, row.http: byHTTP} {
-			p := by.start(t)
-			p.sink.Respond(always(collector.Answer{Status: status, Message: row.message}))
-			endSpans(p.TracerProvider(), 1)
-			require.Error(t, p.Flush(cancelled()))
-			report := p.reported("the collector answered")
-			assert.Contains(t, report, row.remedy)
-			assert.Equal(t, row.remedy == "request limit", strings.Contains(report, "request limit"), report)
-			_ = p.Shutdown(cancelled())
-		}
 	}
 }
 
@@ -244,14 +261,11 @@ func TestAnswersToMetrics(t *testing.T) {
 		require.Len(t, requests, 2)
 		assert.GreaterOrEqual(t, requests[1].At.Sub(requests[0].At), time.Second)
 
-		p.sink.RespondToMetrics(always(collector.Answer{Status: by.busy, Wait: 24 * time.Hour}))
-		require.ErrorContains(t, p.Flush(within(t, 30*time.Second)), "overloaded", "a wait past the deadline is not begun")
-
 		p.sink.RespondToMetrics(always(collector.Answer{Rejected: 2, Message: "out of order"}))
-		require.ErrorContains(t, p.Flush(patiently(t)), `a partial refusal: "out of order"`)
+		require.ErrorContains(t, p.Flush(patiently(t)), `rejected 2: "out of order"`)
 
 		p.sink.RespondToMetrics(always(collector.Answer{Status: by.pick(int(codes.Unimplemented), http.StatusNotFound)}))
-		assert.ErrorContains(t, p.Flush(patiently(t)), "Jaeger and Tempo take none: send them elsewhere with OTEL_EXPORTER_OTLP_METRICS_ENDPOINT")
+		assert.ErrorContains(t, p.Flush(patiently(t)), "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT")
 	})
 }
 

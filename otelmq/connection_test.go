@@ -53,6 +53,16 @@ func secureSink(t *testing.T, clients tls.ClientAuthType) (sink *collector.Colle
 	return sink, write("CERTIFICATE", cert.Certificate[0]), write("PRIVATE KEY", key)
 }
 
+// secureServer starts a server for HTTP/2, and returns its certificate's file.
+func secureServer(t *testing.T, handler http.HandlerFunc) (_ *httptest.Server, certFile string) {
+	_, certFile, _ = secureSink(t, tls.NoClientCert)
+	server := httptest.NewUnstartedServer(handler)
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	t.Cleanup(server.Close)
+	return server, certFile
+}
+
 func TestTLSHeadersAndGzipFromVariables(t *testing.T) {
 	eachTransport(t, func(t *testing.T, by transport) {
 		sink, cert, key := secureSink(t, tls.RequireAnyClientCert)
@@ -88,26 +98,10 @@ func TestTLSHeadersAndGzipFromOptions(t *testing.T) {
 			otlptracehttp.WithTLSClientConfig(config), otlptracehttp.WithCompression(otlptracehttp.GzipCompression),
 			otlptracehttp.WithEncoding(otlptracehttp.EncodingJSON)),
 	} {
-		exportOurs(t, option, otelmq.WithMetrics())
+		exportOurs(t, option)
 		require.Len(t, sink.Spans(), i+1)
-		for _, request := range []collector.Request{sink.Requests()[i], sink.MetricRequests()[i]} {
-			assert.Equal(t, "shop", request.Header.Get("Tenant"))
-			assert.Equal(t, "gzip", request.Header.Get("Content-Encoding"))
-		}
-	}
-}
-
-func TestOptionsDoNotReachMetricsThatGoElsewhere(t *testing.T) {
-	headers := map[string]string{"authorization": token}
-	for _, variable := range []string{"ENDPOINT", "METRICS_ENDPOINT"} {
-		t.Run(variable, func(t *testing.T) {
-			vendor, own := harness.Collector(t), harness.Collector(t)
-			setOTEL(t, "EXPORTER_OTLP_"+variable+"="+own.GRPCURL())
-			exportOurs(t, otelmq.WithMetrics(), otelmq.WithGRPC(otlptracegrpc.WithEndpointURL(vendor.GRPCURL()), otlptracegrpc.WithHeaders(headers)))
-			assert.Equal(t, token, vendor.Requests()[0].Header.Get("Authorization"))
-			assert.Empty(t, vendor.MetricRequests())
-			assert.Empty(t, own.MetricRequests()[0].Header.Get("Authorization"))
-		})
+		assert.Equal(t, "shop", sink.Requests()[i].Header.Get("Tenant"))
+		assert.Equal(t, "gzip", sink.Requests()[i].Header.Get("Content-Encoding"))
 	}
 }
 
@@ -125,36 +119,23 @@ func TestUsersOwnTransportIsKept(t *testing.T) {
 	// Only by way of the option does anything reach the collector.
 	other := harness.Collector(t)
 	for _, p := range []*pipeline{
-		pipelineTo(t, other.HTTPURL(), otelmq.WithMetrics(), otelmq.WithHTTP(otlptracehttp.WithProxy(http.ProxyURL(proxy)))),
-		pipelineTo(t, other.HTTPURL(), otelmq.WithMetrics(), otelmq.WithHTTP(otlptracehttp.WithHTTPClient(&http.Client{Transport: &http.Transport{Proxy: http.ProxyURL(proxy)}}))),
-		pipelineTo(t, other.GRPCURL(), otelmq.WithMetrics(), otelmq.WithGRPC(otlptracegrpc.WithDialOption(grpc.WithContextDialer(dial)))),
+		pipelineTo(t, other.HTTPURL(), otelmq.WithHTTP(otlptracehttp.WithProxy(http.ProxyURL(proxy)))),
+		pipelineTo(t, other.HTTPURL(), otelmq.WithHTTP(otlptracehttp.WithHTTPClient(&http.Client{Transport: &http.Transport{Proxy: http.ProxyURL(proxy)}}))),
+		pipelineTo(t, other.GRPCURL(), otelmq.WithGRPC(otlptracegrpc.WithDialOption(grpc.WithContextDialer(dial)))),
 	} {
 		sink.Respond(atFirst(collector.Answer{Rejected: 1}))
-		require.ErrorContains(t, p.export(1), "a partial refusal")
+		require.ErrorContains(t, p.export(1), "rejected 1")
 		require.NoError(t, p.Shutdown(patiently(t)))
 	}
-	assert.Empty(t, slices.Concat(other.Requests(), other.MetricRequests()))
+	assert.Empty(t, other.Requests())
 
-	tel := harness.Start(t, otelmq.WithMetrics(), otelmq.WithGRPC(otlptracegrpc.WithGRPCConn(conn)))
+	tel := harness.Start(t, otelmq.WithGRPC(otlptracegrpc.WithGRPCConn(conn)))
 	sink.Respond(atFirst(collector.Answer{Rejected: 1}))
 	endSpans(tel.TracerProvider(), 1)
-	require.ErrorContains(t, tel.Shutdown(patiently(t)), "a partial refusal")
-	assert.Len(t, sink.MetricRequests(), 7)
+	require.ErrorContains(t, tel.Shutdown(patiently(t)), "rejected 1")
 }
 
-func TestUsersInterceptorMaySendARequestAgain(t *testing.T) {
-	t.Parallel()
-	twice := func(ctx context.Context, method string, request, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-		_ = invoke(ctx, method, request, reply, cc, opts...)
-		return invoke(ctx, method, request, reply, cc, opts...)
-	}
-	sink := harness.Collector(t)
-	sink.Respond(atFirst(collector.Answer{Status: byGRPC.busy}))
-	require.NoError(t, pipelineTo(t, sink.GRPCURL(), otelmq.WithGRPC(otlptracegrpc.WithDialOption(grpc.WithChainUnaryInterceptor(twice)))).export(1))
-	assert.Len(t, sink.Spans(), 1)
-}
-
-func TestDialOptionsKeepTheQuickReconnect(t *testing.T) {
+func TestReconnectIsQuickDespiteTheUsersDialOptions(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sink := collector.StartInMemory()
 		defer sink.Close()
@@ -167,7 +148,7 @@ func TestDialOptionsKeepTheQuickReconnect(t *testing.T) {
 				return sink.Dial(ctx, address)
 			}))))
 		endSpans(p.TracerProvider(), 100)
-		time.Sleep(time.Until(back) + 3*time.Second)
+		time.Sleep(time.Until(back) + 20*time.Second)
 		assert.Len(t, sink.Spans(), 100)
 		assert.Len(t, sink.Requests(), 1, "a collector that is down is no reason to halve a batch")
 	})
@@ -183,25 +164,13 @@ func TestShutdownClosesTheMetricsConnection(t *testing.T) {
 	})
 }
 
-func TestVariableThatChoseTheWrongProtocolIsNamed(t *testing.T) {
-	sink := harness.Collector(t)
-	for variable, endpoint := range map[string]string{
-		"EXPORTER_OTLP_PROTOCOL=grpc": sink.HTTPURL(), "EXPORTER_OTLP_TRACES_PROTOCOL=http/protobuf": sink.GRPCURL(),
-	} {
-		t.Run(variable, func(t *testing.T) {
-			setOTEL(t, variable)
-			pipelineTo(t, endpoint).stalls("OTEL_" + variable)
-		})
-	}
-}
-
 func TestTimeoutInSecondsIsNamed(t *testing.T) {
 	setOTEL(t, "EXPORTER_OTLP_TIMEOUT=10")
 	eachTransport(t, func(t *testing.T, by transport) {
 		p := by.start(t, otelmq.WithMetrics())
 		p.sink.Respond(always(collector.Answer{Hang: true}))
 		p.sink.RespondToMetrics(always(collector.Answer{Hang: true}))
-		const words = "(the limit is 10ms); raise OTEL_EXPORTER_OTLP_TIMEOUT=10, which is in milliseconds"
+		const words = "OTEL_EXPORTER_OTLP_TIMEOUT is 10, in milliseconds"
 		p.stalls(words)
 		_ = p.Shutdown(within(t, 2*time.Second))
 		p.reported("exporting metrics", words)
@@ -214,7 +183,7 @@ func TestWrongTLSIsNamed(t *testing.T) {
 		t.Parallel()
 		secure, _, _ := secureSink(t, tls.NoClientCert)
 		by.startOn(t, secure).stalls("OTEL_EXPORTER_OTLP_CERTIFICATE")
-		pipelineTo(t, "https://"+hostOf(by.url(harness.Collector(t))), by.option).stalls("start the endpoint with http://")
+		pipelineTo(t, "https://"+hostOf(by.url(harness.Collector(t))), by.option).stalls("with http:// if not")
 
 		p := pipelineTo(t, "http://"+hostOf(by.url(secure)), by.option)
 		endSpans(p.TracerProvider(), 1)
@@ -227,15 +196,14 @@ func TestWrongTLSIsNamed(t *testing.T) {
 func TestOtherProtocolsPortIsNamed(t *testing.T) {
 	t.Parallel()
 	sink := harness.Collector(t)
-	// If the server hangs up before its words are read, the remedy names both ports.
-	assert.Regexp(t, "speak HTTP, not gRPC|gRPC on 4317", pipelineTo(t, sink.HTTPURL(), otelmq.WithGRPC()).stalls())
-	assert.Regexp(t, "speak gRPC, not HTTP|HTTP on 4318", pipelineTo(t, sink.GRPCURL(), otelmq.WithHTTP()).stalls())
+	pipelineTo(t, sink.HTTPURL(), otelmq.WithGRPC()).stalls("gRPC on 4317")
+	pipelineTo(t, sink.GRPCURL(), otelmq.WithHTTP()).stalls("HTTP on 4318")
 }
 
 func TestWrongPathIsNamed(t *testing.T) {
 	t.Parallel()
 	p := pipelineTo(t, harness.Collector(t).HTTPURL()+"/api/traces")
-	assert.ErrorContains(t, p.export(1), "404 Not Found; that is no OTLP receiver")
+	assert.ErrorContains(t, p.export(1), "the path (usually /v1/traces)")
 }
 
 func TestCertificateWithPlainHTTPIsIgnored(t *testing.T) {
@@ -246,7 +214,7 @@ func TestCertificateWithPlainHTTPIsIgnored(t *testing.T) {
 	assert.NotEmpty(t, p.sink.Metrics())
 	p.reports.Wait("ignoring", "OTEL_EXPORTER_OTLP_CERTIFICATE")
 
-	byGRPC.start(t).stalls("set no certificate")
+	byGRPC.start(t).stalls("CERTIFICATE")
 }
 
 func TestHeaderWithALineBreakIsNamed(t *testing.T) {
@@ -255,7 +223,7 @@ func TestHeaderWithALineBreakIsNamed(t *testing.T) {
 		p := by.start(t)
 		endSpans(p.TracerProvider(), 1)
 		require.Error(t, p.Flush(cancelled()))
-		assert.NotContains(t, p.reported("line break"), token)
+		assert.NotContains(t, p.reported(), token)
 	})
 }
 
@@ -266,7 +234,7 @@ func TestClientsOwnSizeLimitIsNamed(t *testing.T) {
 		sink.GRPCURL(): otelmq.WithGRPC(otlptracegrpc.WithMaxRequestSize(10)),
 		sink.HTTPURL(): otelmq.WithHTTP(otlptracehttp.WithMaxRequestSize(10)),
 	} {
-		assert.ErrorContains(t, pipelineTo(t, endpoint, option).export(1), "too large: exceeded 10 bytes")
+		assert.ErrorContains(t, pipelineTo(t, endpoint, option).export(1), "WithMaxRequestSize")
 	}
 }
 

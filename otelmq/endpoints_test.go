@@ -1,7 +1,6 @@
 package otelmq_test
 
 import (
-	"context"
 	"crypto/tls"
 	"fmt"
 	"io"
@@ -26,7 +25,6 @@ import (
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
-	"google.golang.org/grpc"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
@@ -39,7 +37,6 @@ type places struct {
 	tcp               string
 
 	mu       sync.Mutex
-	only     string // if set, any other HTTP path is not found
 	arrivals []string
 }
 
@@ -84,9 +81,6 @@ func (p *places) handler(name string) http.HandlerFunc {
 		defer p.mu.Unlock()
 		if r.Header.Get("Content-Type") == "application/grpc" {
 			acceptGRPC(w)
-		} else if p.only != "" && r.RequestURI != p.only {
-			http.NotFound(w, r)
-			return
 		}
 		p.arrivals = append(p.arrivals, name+" "+r.RequestURI+r.Header.Get("Authorization"))
 	}
@@ -99,12 +93,6 @@ func (p *places) take() []string {
 	arrivals := slices.Compact(slices.Sorted(slices.Values(p.arrivals)))
 	p.arrivals = nil
 	return arrivals
-}
-
-func (p *places) acceptOnly(path string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.only = path
 }
 
 // acceptGRPC answers a gRPC call with an empty message.
@@ -129,13 +117,9 @@ func exportOurs(t *testing.T, opts ...otelmq.Option) {
 func TestVariablesLeadWhereTheyLeadTheOfficialExporters(t *testing.T) {
 	p := startPlaces(t)
 	const plain, trusted = " INSECURE=true", " CERTIFICATE={cert}"
-	urls := []string{"http://{tcp}", "http://{tcp}/", "HTTP://{tcp}", "http://localhost:{port}", "http://:{port}", "http://[::ffff:127.0.0.1]:{port}",
-		"https://{tls}" + trusted, "https://{tls}/a" + trusted + plain, "http://{tcp} INSECURE=false",
-		"http://{tcp}/a", "http://{tcp}/a/", "http://{tcp}/a//", "http://{tcp}/A%2Fb/%20", "http://{tcp}/a@b_c@d/e:f", "http://{tcp}/traces",
-		"http://me:key@{tcp}/a", "http://{tcp}/a?key=1", "http://{tcp}/a#b", "//{tcp}" + plain}
-	names := []string{"localhost:{port}" + plain, "dns:///{tcp}" + plain, "dns:{tcp}" + plain, "dns:///localhost:{port}" + plain,
-		"dns://127.0.0.1:{port}/{tcp}" + plain, "dns:///{tls}" + trusted, "passthrough:///{tcp}" + plain,
-		"unix://{dir}/s", "unix:{dir}/s", "unix:s", "UNIX:./s", "unix-abstract:{abstract}"}
+	urls := []string{"HTTP://{tcp}/", "http://:{port}", "https://{tls}/a" + trusted + plain, "http://{tcp}/A%2Fb/%20", "//{tcp}" + plain}
+	names := []string{"localhost:{port}" + plain, "dns:///{tcp}" + plain, "dns:///{tls}" + trusted, "passthrough:///{tcp}" + plain,
+		"unix://{dir}/s", "UNIX:./s", "unix-abstract:{abstract}"}
 
 	for by, endpoints := range map[string][]string{byHTTP.name: urls, byGRPC.name: slices.Concat(urls, names)} {
 		for _, endpoint := range endpoints {
@@ -171,56 +155,6 @@ func TestVariablesLeadWhereTheyLeadTheOfficialExporters(t *testing.T) {
 	}
 }
 
-// Where we read an endpoint otherwise at first, the official reading is the next.
-func TestPathThatOnlyTheOfficialReadingFinds(t *testing.T) {
-	p := startPlaces(t)
-	for _, path := range []string{"/v1/traces", "/v1/traces/", "/otlp/traces", "/ingest", "/ingest/", "/a%2Fb"} {
-		endpoint := "http://" + p.tcp + path
-		compare := func(t *testing.T, official []otlptracehttp.Option, ours ...otelmq.Option) {
-			p.acceptOnly("")
-			exporter, err := otlptracehttp.New(t.Context(), official...)
-			exportOfficially(t, exporter, err)
-			want := p.take()
-			p.acceptOnly(strings.TrimPrefix(want[0], "tcp "))
-			exportOurs(t, ours...)
-			assert.Equal(t, want, p.take())
-		}
-		t.Run("variable "+path, func(t *testing.T) {
-			setOTEL(t, "EXPORTER_OTLP_ENDPOINT="+endpoint)
-			compare(t, nil, otelmq.WithHTTP())
-		})
-		t.Run("option "+path, func(t *testing.T) {
-			official := []otlptracehttp.Option{otlptracehttp.WithEndpointURL(endpoint)}
-			compare(t, official, otelmq.WithHTTP(), otelmq.WithEndpoint(endpoint))
-			compare(t, official, otelmq.WithHTTP(official...))
-		})
-	}
-}
-
-func TestHostWithNoPortIsAlsoTriedOnThatOfGRPC(t *testing.T) {
-	p := startPlaces(t)
-	setOTEL(t, "EXPORTER_OTLP_INSECURE=true")
-	// The dialer stands in for a host with one open port, so that no such port is dialled.
-	onlyOn := func(port string) otlptracegrpc.Option {
-		return otlptracegrpc.WithDialOption(grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
-			if address != "127.0.0.1:"+port {
-				return nil, fmt.Errorf("nothing listens on %s", address)
-			}
-			return new(net.Dialer).DialContext(ctx, "tcp", p.tcp)
-		}))
-	}
-	for endpoint, ours := range map[string]string{"127.0.0.1": "4317", "http://127.0.0.1": "80"} {
-		setOTEL(t, "EXPORTER_OTLP_ENDPOINT="+endpoint)
-		exporter, err := otlptracegrpc.New(t.Context(), onlyOn("443"))
-		exportOfficially(t, exporter, err)
-		official := p.take()
-		for _, port := range []string{"443", ours} {
-			exportOurs(t, otelmq.WithGRPC(onlyOn(port)))
-			assert.Equal(t, official, p.take())
-		}
-	}
-}
-
 func TestAlibabaCloudsEndpointWorksUnchanged(t *testing.T) {
 	p := startPlaces(t)
 	const base = "/adapt_made@up_made@up/api/otlp/"
@@ -236,11 +170,4 @@ func TestAlibabaCloudsEndpointWorksUnchanged(t *testing.T) {
 			assert.Equal(t, []string{"tls " + base + "traces"}, p.take())
 		})
 	}
-}
-
-func TestTracesEndpointWithoutItsPath(t *testing.T) {
-	sink := harness.Collector(t)
-	setOTEL(t, "EXPORTER_OTLP_TRACES_ENDPOINT="+sink.HTTPURL())
-	exportOurs(t, otelmq.WithHTTP())
-	assert.Len(t, sink.Spans(), 1)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -13,7 +14,6 @@ import (
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/resource"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
 	"github.com/rocketmqotel/rocketmq-otel/internal/env"
 	"github.com/rocketmqotel/rocketmq-otel/internal/otlp"
 	"github.com/rocketmqotel/rocketmq-otel/internal/report"
@@ -33,17 +33,35 @@ type exportConfig struct {
 // uses TLS, except on this host.
 func WithEndpoint(endpoint string) Option {
 	return Option{"WithEndpoint", false, func(c *config) (err error) {
-		if c.collector.Endpoint, err = otlp.ParseEndpoint(endpoint); err == nil && c.collector.Endpoint.HasCredentials {
-			report.Handle(fmt.Errorf("rocketmq-otel: ignoring a part of otelmq.WithEndpoint: %w", otlp.ErrCredentialsInURL))
-		}
+		c.collector.Endpoint, err = otlp.ParseEndpoint("otelmq.WithEndpoint", endpoint)
 		return err
 	}}
 }
 
-// WithGRPC exports spans by gRPC, with the official client's options, except for
-// its retries. If there are any, and no endpoint is set otherwise, that client's
-// defaults hold, TLS included. They also apply to metrics that go to the same
-// collector. Handles share a connection only if they were given the same Option value.
+var headerName, headerValue = regexp.MustCompile(`^[\w.-]+$`), regexp.MustCompile(`^[ -~]*$`)
+
+// WithHeaders adds headers, such as a vendor's key, to every export of spans and
+// of metrics. They take the place of OTEL_EXPORTER_OTLP_HEADERS.
+func WithHeaders(headers map[string]string) Option {
+	return Option{"WithHeaders", false, func(c *config) error {
+		for name, value := range headers {
+			// Either may hold a key, so the error quotes neither.
+			if name, value = strings.TrimSpace(name), strings.TrimSpace(value); !headerName.MatchString(name) || !headerValue.MatchString(value) {
+				return errors.New("a header's name may hold only letters, digits and ._-, and its value only printable ASCII")
+			}
+			if c.collector.Headers == nil {
+				c.collector.Headers = map[string]string{}
+			}
+			c.collector.Headers[strings.ToLower(name)] = value
+		}
+		return nil
+	}}
+}
+
+// WithGRPC exports by gRPC. Any opts go to the official client for spans, after
+// all other settings, and do not apply to metrics. With them, an endpoint uses TLS
+// unless it starts with http:// or something else asks for plain text. Two calls of
+// Start share a connection only if they were given the same Option value.
 func WithGRPC(opts ...otlptracegrpc.Option) Option {
 	return withProtocol(otlp.GRPC, opts, func(c *otlp.Collector) *[]otlptracegrpc.Option { return &c.GRPC })
 }
@@ -85,13 +103,6 @@ func WithQueueSize(bytes int) Option {
 	}}
 }
 
-// spanDestination returns where spans go by OTLP, and its name in reports, such
-// as "spans for http://localhost:4317 (gRPC)".
-func (c *exportConfig) spanDestination(ctx context.Context) (name string, _ bounded.Destination) {
-	name, destination := c.collector.Destination(ctx)
-	return "spans for " + name, destination
-}
-
 // newMeterProvider returns nil unless metrics were asked for.
 func newMeterProvider(ctx context.Context, c *config, res *resource.Resource) (*sdkmetric.MeterProvider, error) {
 	exporterName := env.Choice("OTEL_METRICS_EXPORTER", "otlp", "none")
@@ -99,35 +110,18 @@ func newMeterProvider(ctx context.Context, c *config, res *resource.Resource) (*
 	if !asked || exporterName == "none" {
 		return nil, nil
 	}
-	exporter, err := c.collector.NewMetricExporter(ctx)
+	target, err := c.collector.Resolve(otlp.Metrics)
+	if err != nil {
+		report.Handle(fmt.Errorf("rocketmq-otel: no metrics will be exported: %w", err))
+		return nil, nil
+	}
+	if c.collector.OptionsID != "" && env.Get(otlp.Metrics.Variable("ENDPOINT")) == "" {
+		report.Handle(fmt.Errorf("rocketmq-otel: metrics go to %s without the options of WithGRPC or WithHTTP, which reach only spans; "+
+			"otelmq.WithEndpoint, otelmq.WithHeaders and the variables reach both", target))
+	}
+	exporter, err := target.NewMetricExporter(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("otelmq: setting up the export of metrics: %w", err)
 	}
 	return sdkmetric.NewMeterProvider(sdkmetric.WithResource(res), sdkmetric.WithReader(sdkmetric.NewPeriodicReader(exporter))), nil
-}
-
-// reportIgnoredVariables reports the standard variables that are set and have no effect.
-func reportIgnoredVariables(c *config) {
-	if c.disabled {
-		return
-	}
-	ignore := func(why error, prefixes ...string) {
-		for _, prefix := range prefixes {
-			for _, variable := range env.WithPrefix(prefix) {
-				if !strings.EqualFold(env.Get(variable), "none") {
-					env.Ignore(variable, why)
-				}
-			}
-		}
-	}
-	otlp.ReportIgnoredVariables()
-	// The console exporter is the one that uses the SDK's batch processor.
-	if !slices.Contains(env.List("OTEL_TRACES_EXPORTER"), "console") {
-		ignore(errors.New("spans wait in a queue that otelmq.WithQueueSize bounds in bytes, and leave within a second"), "OTEL_BSP_")
-	}
-	ignore(errors.New("no configuration file is read; use options or the other OTEL_* variables"), "OTEL_CONFIG_FILE", "OTEL_EXPERIMENTAL_CONFIG_FILE")
-	ignore(errors.New("this library has no such exporter; use OTLP"), "OTEL_EXPORTER_JAEGER_", "OTEL_EXPORTER_ZIPKIN_", "OTEL_EXPORTER_PROMETHEUS_")
-	ignore(errors.New("every report is made; filter them with otel.SetErrorHandler"), "OTEL_LOG_LEVEL")
-	ignore(errors.New("describe the service with OTEL_RESOURCE_ATTRIBUTES"), "OTEL_ENTITIES")
-	ignore(otlp.ErrNoLogs, "OTEL_LOGS_EXPORTER", "OTEL_BLRP_", "OTEL_LOGRECORD_")
 }

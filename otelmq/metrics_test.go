@@ -91,14 +91,14 @@ func TestDispatchersOwnMetrics(t *testing.T) {
 			<-release
 			return collector.Answer{Status: byGRPC.forbidden}
 		})
-		endSpans(p.TracerProvider(), 20, padding(10<<10))
+		endSpans(p.TracerProvider(), 20, noise(10<<10))
 		var points map[string]int64
 		harness.Until(t, "a periodic export", func() bool {
 			points = latestPoints(p.sink)
 			return points["otelmq.spans otlp dropped"] == 12
 		})
 		assert.EqualValues(t, 8, points["otelmq.spans.pending otlp"])
-		assert.InDelta(t, 81<<10, points["otelmq.queue.size"], 1<<10)
+		assert.InDelta(t, 82<<10, points["otelmq.queue.size"], 1<<10)
 
 		close(release)
 		require.ErrorContains(t, p.Shutdown(patiently(t)), "8 failed")

@@ -12,6 +12,7 @@ import (
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
 	"github.com/rocketmqotel/rocketmq-otel/internal/env"
+	"github.com/rocketmqotel/rocketmq-otel/internal/otlp"
 	"github.com/rocketmqotel/rocketmq-otel/internal/tracetopic"
 )
 
@@ -53,7 +54,9 @@ func newConfig(opts []Option) (*config, error) {
 			c.startOnly = append(c.startOnly, opt.name)
 		}
 	}
-	reportIgnoredVariables(c)
+	if !c.disabled {
+		otlp.ReportBadVariables()
+	}
 	return c, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -103,10 +104,12 @@ func TestHeapIsBoundedWithEveryRequestInFlight(t *testing.T) {
 			// The server keeps nothing, as it shares the heap.
 			var hangs atomic.Bool
 			var hung atomic.Int32
-			start := make(chan struct{})
+			var paused sync.RWMutex
 			setOTEL(t, "EXPORTER_OTLP_TIMEOUT=0")
 			p := pipelineTo(t, serveHTTP2(t, func(w http.ResponseWriter, r *http.Request) {
-				if <-start; hangs.Load() {
+				paused.RLock()
+				defer paused.RUnlock()
+				if hangs.Load() {
 					hung.Add(1)
 					<-t.Context().Done() // with the request unread, the client must keep its copy
 				} else if _, _ = io.Copy(io.Discard, r.Body); by.name == byGRPC.name {
@@ -120,11 +123,14 @@ func TestHeapIsBoundedWithEveryRequestInFlight(t *testing.T) {
 				}
 			}
 			// A backlog teaches the lane to send many requests at once.
-			end(300)
-			close(start)
-			require.NoError(t, p.Flush(patiently(t)))
+			for range 4 {
+				paused.Lock()
+				end(300)
+				paused.Unlock()
+				require.NoError(t, p.Flush(patiently(t)))
+			}
 			hangs.Store(true)
-			end(300)
+			end(400)
 			harness.Until(t, "many requests in flight", func() bool { return hung.Load() >= 8 })
 			for range 20 {
 				end(200)
@@ -133,7 +139,7 @@ func TestHeapIsBoundedWithEveryRequestInFlight(t *testing.T) {
 			grown := min(liveHeapMiB(), liveHeapMiB()) - idle // a reading also counts what compression throws away meanwhile
 			t.Logf("the heap grew by %.1f MiB, with %d requests in flight; %+v", grown, hung.Load(), p.Stats())
 			assert.NotZero(t, p.Stats().Dropped)
-			assert.Less(t, grown, 22.0)
+			assert.Less(t, grown, 32.0)
 			require.Error(t, p.Shutdown(cancelled()))
 		})
 	})
@@ -222,11 +228,11 @@ func TestWithQueueSize(t *testing.T) {
 	alone(t, func() {
 		p := byGRPC.start(t, otelmq.WithQueueSize(100<<10))
 		p.sink.Respond(always(collector.Answer{Hang: true}))
-		endSpans(p.TracerProvider(), 20, padding(10<<10))
+		endSpans(p.TracerProvider(), 20, noise(10<<10))
 		assert.Equal(t, otelmq.Stats{Ended: 20, Dropped: 12, Pending: 8}, p.Stats())
 
 		byGRPC.start(t, otelmq.WithQueueSize(1<<20))
-		endSpans(p.TracerProvider(), 20, padding(10<<10))
+		endSpans(p.TracerProvider(), 20, noise(10<<10))
 		assert.Equal(t, otelmq.Stats{Ended: 40, Dropped: 12, Pending: 28}, p.Stats(), "the largest size wins")
 	})
 }

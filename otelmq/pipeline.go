@@ -9,8 +9,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
+	"github.com/rocketmqotel/rocketmq-otel/internal/encode"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlp"
 )
 
 // A pipeline is a processor as the hooks see it, with methods that users do not.
@@ -35,19 +35,19 @@ func (p *pipeline) BeforeShutdown(drain operation.Drain) {
 
 func (p *pipeline) Receive(op *operation.Operation) {
 	if user := userPart(op); user != nil || !p.stage.add(op) {
-		withEncoder(func(e *otlp.Encoder) { p.enqueue(e, op, user) })
+		withEncoder(func(e *encode.Encoder) { p.enqueue(e, op, user) })
 	}
 }
 
 func (p *pipeline) enqueueAll(ops []operation.Operation) {
-	withEncoder(func(e *otlp.Encoder) {
+	withEncoder(func(e *encode.Encoder) {
 		for i := range ops {
 			p.enqueue(e, &ops[i], nil)
 		}
 	})
 }
 
-func (p *pipeline) enqueue(e *otlp.Encoder, op *operation.Operation, user sdktrace.ReadOnlySpan) {
+func (p *pipeline) enqueue(e *encode.Encoder, op *operation.Operation, user sdktrace.ReadOnlySpan) {
 	priority := priorityOf(op.Outcome.DeadLetter, op.Outcome.Failure.Type != "" || op.Outcome.Kept != "" || op.Kind == operation.Stuck)
 	if op.Export {
 		e.Encode(op, user)
@@ -80,11 +80,11 @@ func priorityOfSpan(span sdktrace.ReadOnlySpan) bounded.Priority {
 		span.Status().Code == codes.Error || operation.HasKey(attrs, operation.KeyKept) || strings.HasPrefix(span.Name(), "stuck "))
 }
 
-var encoders = sync.Pool{New: func() any { return new(otlp.Encoder) }}
+var encoders = sync.Pool{New: func() any { return new(encode.Encoder) }}
 
-func withEncoder(use func(*otlp.Encoder)) {
+func withEncoder(use func(*encode.Encoder)) {
 	const maxKept = 128 << 10 // so that one giant does not pin its buffer
-	e := encoders.Get().(*otlp.Encoder)
+	e := encoders.Get().(*encode.Encoder)
 	if use(e); cap(e.Buffer) <= maxKept {
 		encoders.Put(e)
 	}

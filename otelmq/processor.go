@@ -14,9 +14,9 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
+	"github.com/rocketmqotel/rocketmq-otel/internal/encode"
 	"github.com/rocketmqotel/rocketmq-otel/internal/env"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlp"
 	"github.com/rocketmqotel/rocketmq-otel/internal/report"
 	"github.com/rocketmqotel/rocketmq-otel/internal/tracetopic"
 )
@@ -28,7 +28,7 @@ type SpanProcessor struct {
 	queues    []queue
 	queueSize int
 	others    []sdktrace.SpanProcessor // the user's, and the console's
-	origins   otlp.Origins
+	origins   encode.Origins
 	unobserve func()
 	running   atomic.Int64 // spans that have started and not ended
 
@@ -52,7 +52,7 @@ var _ sdktrace.SpanProcessor = (*SpanProcessor)(nil)
 
 // NewSpanProcessor returns a processor to use in place of the SDK's batch
 // processor and OTLP exporter. It takes the options that concern export:
-// [WithEndpoint], [WithGRPC], [WithHTTP], [WithQueueSize] and [WithTraceTopic].
+// [WithEndpoint], [WithHeaders], [WithGRPC], [WithHTTP], [WithQueueSize] and [WithTraceTopic].
 // Its own metrics go to the global meter provider.
 func NewSpanProcessor(ctx context.Context, opts ...Option) (*SpanProcessor, error) {
 	c, err := newConfig(opts)
@@ -76,16 +76,14 @@ func newSpanProcessor(ctx context.Context, c *config) (*SpanProcessor, error) {
 	if c.disabled {
 		return p, nil
 	}
-	if err := p.openDestinations(ctx, c); err != nil {
+	if err := p.openDestinations(c); err != nil {
 		return nil, errors.Join(err, p.Shutdown(ctx))
 	}
-	if p.features.Records = p.recorder != nil; len(p.queues) > 0 {
-		p.stage.budget, p.stage.encode = p.queues[0].Handle, (*pipeline)(p).enqueueAll
-	}
+	p.features.Records, p.stage.encode = p.recorder != nil, (*pipeline)(p).enqueueAll
 	return p, nil
 }
 
-func (p *SpanProcessor) openDestinations(ctx context.Context, c *config) (err error) {
+func (p *SpanProcessor) openDestinations(c *config) (err error) {
 	exporters := traceExporters()
 	if slices.Contains(exporters, "console") {
 		console, err := newConsole()
@@ -95,7 +93,8 @@ func (p *SpanProcessor) openDestinations(ctx context.Context, c *config) (err er
 		p.others = append(p.others, console)
 	}
 	if slices.Contains(exporters, "otlp") {
-		if p.spans, err = p.open(c.spanDestination(ctx)); err != nil {
+		name, destination := c.collector.Destination()
+		if p.spans, err = p.open("spans for "+name, destination); err != nil {
 			return err
 		}
 	}
@@ -160,8 +159,8 @@ func (p *SpanProcessor) OnEnd(span sdktrace.ReadOnlySpan) {
 		other.OnEnd(span)
 	}
 	if p.spans != nil && span.SpanContext().IsSampled() {
-		withEncoder(func(e *otlp.Encoder) {
-			e.Buffer = otlp.AppendSpan(e.Buffer[:0], span)
+		withEncoder(func(e *encode.Encoder) {
+			e.Buffer = encode.AppendSpan(e.Buffer[:0], span)
 			p.spans.Put(p.origins.Label(span.Resource(), scope), e.Buffer, priorityOfSpan(span))
 		})
 	}

@@ -11,8 +11,8 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/rocketmqotel/rocketmq-otel/internal/encode"
 	"github.com/rocketmqotel/rocketmq-otel/internal/env"
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlp"
 )
 
 func newResource(ctx context.Context, c *config) *resource.Resource {
@@ -37,10 +37,10 @@ func newTracerProvider(c *config, res *resource.Resource, p *SpanProcessor) trac
 	}
 	limits := sdktrace.NewSpanLimits()
 	if env.Get("OTEL_SPAN_LINK_COUNT_LIMIT") == "" {
-		limits.LinkCountLimit = otlp.MaxLinks
+		limits.LinkCountLimit = encode.MaxLinks
 	}
 	// Only the SDK applies a limit that the user has lowered.
-	p.features.Direct = len(p.others) == 0 && limits.LinkCountLimit == otlp.MaxLinks && limits.AttributeValueLengthLimit < 0 &&
+	p.features.Direct = len(p.others) == 0 && limits.LinkCountLimit == encode.MaxLinks && limits.AttributeValueLengthLimit < 0 &&
 		(limits.AttributeCountLimit < 0 || limits.AttributeCountLimit >= sdktrace.DefaultAttributeCountLimit)
 	p.features.UserProcessors = len(c.processors) > 0
 	p.features.NoSpans = p.spans == nil && len(p.others) == 0 || reflect.TypeOf(chosen) == reflect.TypeOf(sdktrace.NeverSample())

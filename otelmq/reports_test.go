@@ -78,11 +78,12 @@ func TestNoReportRepeatsAKeyInThePath(t *testing.T) {
 func TestNoReportRepeatsASecretInASetting(t *testing.T) {
 	sink, reports := harness.Collector(t), harness.Listen(t)
 	withSecrets := "http://me:" + token + "@" + hostOf(sink.HTTPURL()) + "?key=" + token
-	setOTEL(t, "EXPORTER_OTLP_ENDPOINT="+withSecrets, "EXPORTER_OTLP_TRACES_ENDPOINT=http://me:"+token+"/@host")
+	setOTEL(t, "EXPORTER_OTLP_ENDPOINT="+withSecrets, "EXPORTER_OTLP_METRICS_ENDPOINT=http://me:"+token+"/@host")
 	exportOurs(t, otelmq.WithHTTP(), otelmq.WithEndpoint(withSecrets))
-	assert.Len(t, sink.Spans(), 1)
+	exportOurs(t, otelmq.WithHTTP())
+	assert.Len(t, sink.Spans(), 2)
 	assert.Len(t, reports.With("a user, password or query in the URL is not sent"), 2)
-	assert.Len(t, reports.With("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "is no endpoint"), 1)
+	assert.Len(t, reports.With("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", "is no endpoint"), 2)
 	assert.Empty(t, reports.With(token))
 }
 

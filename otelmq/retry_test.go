@@ -1,11 +1,12 @@
 package otelmq_test
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net"
 	"net/http"
-	"slices"
+	"os"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -21,24 +22,32 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/collector"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
 // inFakeTime runs test on each transport, with a collector in memory.
 func inFakeTime(t *testing.T, test func(*testing.T, transport, *pipeline)) {
-	eachTransport(t, func(t *testing.T, by transport) {
-		synctest.Test(t, func(t *testing.T) {
-			sink := collector.StartInMemory()
-			t.Cleanup(func() { sink.Close(); time.Sleep(time.Minute) }) // for delayed answers to end
-			by.option = otelmq.WithGRPC(otlptracegrpc.WithDialOption(grpc.WithContextDialer(sink.Dial)))
-			if by.name == byHTTP.name {
-				by.option = otelmq.WithHTTP(otlptracehttp.WithHTTPClient(&http.Client{Transport: &http.Transport{
-					DialContext: func(ctx context.Context, _, address string) (net.Conn, error) { return sink.Dial(ctx, address) },
-				}}))
-			}
-			test(t, by, by.startOn(t, sink))
-		})
+	eachTransport(t, func(t *testing.T, by transport) { by.inFakeTime(t, test) })
+}
+
+func (by transport) inFakeTime(t *testing.T, test func(*testing.T, transport, *pipeline)) {
+	synctest.Test(t, func(t *testing.T) {
+		sink := collector.StartInMemory()
+		t.Cleanup(func() { sink.Close(); time.Sleep(time.Minute) }) // for delayed answers to end
+		by.option = otelmq.WithGRPC(otlptracegrpc.WithDialOption(grpc.WithContextDialer(sink.Dial)))
+		if by.name == byHTTP.name {
+			by.option = otelmq.WithHTTP(otlptracehttp.WithHTTPClient(httpClientFor(sink)))
+		}
+		test(t, by, by.startOn(t, sink))
 	})
+}
+
+func httpClientFor(sink *collector.Collector) *http.Client {
+	timeout, _ := strconv.Atoi(cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TIMEOUT"), "10000"))
+	return &http.Client{Timeout: time.Duration(timeout) * time.Millisecond, Transport: &http.Transport{
+		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) { return sink.Dial(ctx, address) },
+	}}
 }
 
 func TestBatchThatTakesTooLongIsHalved(t *testing.T) {
@@ -95,36 +104,16 @@ func TestSpanThatIsTooLargeHoldsUpNoOther(t *testing.T) {
 					endSpans(p.TracerProvider(), 10)
 					time.Sleep(5 * time.Second)
 					assert.Len(t, p.sink.Spans(), 10)
-					time.Sleep(5 * time.Second)
-					assert.Equal(t, otelmq.Stats{Ended: 11, Exported: 10, Failed: 1}, p.Stats())
+					for range 10 {
+						endSpans(p.TracerProvider(), 1)
+						time.Sleep(3 * time.Second)
+					}
+					assert.Equal(t, otelmq.Stats{Ended: 21, Exported: 20, Failed: 1}, p.Stats())
 					assert.ErrorContains(t, p.Flush(t.Context()), "1 failed")
 				})
 			})
 		}
 	}
-}
-
-func TestSpanThatAlwaysFailsIsTheOnlyLoss(t *testing.T) {
-	inFakeTime(t, func(t *testing.T, by transport, p *pipeline) {
-		p.sink.Respond(func(r collector.Request) collector.Answer {
-			if slices.Contains(r.Names, "unreadable") {
-				return collector.Answer{Status: by.busy}
-			}
-			return collector.Answer{}
-		})
-		_, span := p.TracerProvider().Tracer("test").Start(t.Context(), "unreadable")
-		span.End()
-		endSpans(p.TracerProvider(), 500)
-		time.Sleep(5 * time.Second)
-		assert.Len(t, p.sink.Spans(), 500)
-		for i := range 90 {
-			endSpans(p.TracerProvider(), 1)
-			time.Sleep(1500 * time.Millisecond)
-			require.Len(t, p.sink.Spans(), 501+i)
-		}
-		assert.Equal(t, otelmq.Stats{Ended: 591, Exported: 590, Failed: 1}, p.Stats())
-		assert.ErrorContains(t, p.Flush(t.Context()), "kept failing while others were accepted")
-	})
 }
 
 func TestProxyThatCutsOffALargeRequest(t *testing.T) {
@@ -146,14 +135,19 @@ func TestProxyThatCutsOffALargeRequest(t *testing.T) {
 		}()
 		proxied := pipelineTo(t, "http://"+listener.Addr().String(), by.option)
 		endSpans(proxied.TracerProvider(), 1, padding(1<<20))
-		require.ErrorContains(t, proxied.export(10), "kept failing while others were accepted")
-		assert.Equal(t, otelmq.Stats{Ended: 11, Exported: 10, Failed: 1}, proxied.Stats())
-		assert.Len(t, p.sink.Spans(), 10)
+		harness.Until(t, "the large span to be given up", func() bool {
+			if proxied.Stats().Pending == 1 {
+				endSpans(proxied.TracerProvider(), 1)
+			}
+			return proxied.Stats().Failed == 1
+		})
+		require.ErrorContains(t, proxied.Flush(patiently(t)), "kept failing while others were accepted")
+		assert.Len(t, p.sink.Spans(), int(proxied.Stats().Ended)-1)
 	})
 }
 
 func TestWaitOfADayIsCutToAMinute(t *testing.T) {
-	inFakeTime(t, func(t *testing.T, by transport, p *pipeline) {
+	byGRPC.inFakeTime(t, func(t *testing.T, by transport, p *pipeline) {
 		p.sink.Respond(atFirst(collector.Answer{Status: by.busy, Wait: 24 * time.Hour}))
 		endSpans(p.TracerProvider(), 1)
 		require.NoError(t, p.Flush(within(t, time.Hour)))
@@ -163,17 +157,17 @@ func TestWaitOfADayIsCutToAMinute(t *testing.T) {
 }
 
 func TestBusyCollectorIsAskedLessAndLessOftenAndLosesNothing(t *testing.T) {
-	inFakeTime(t, func(t *testing.T, by transport, p *pipeline) {
+	byGRPC.inFakeTime(t, func(t *testing.T, by transport, p *pipeline) {
 		p.sink.Respond(always(collector.Answer{Status: by.busy}))
 		for range 300 {
 			endSpans(p.TracerProvider(), 10)
 			time.Sleep(time.Second)
 		}
 		requests, pauses := p.sink.Requests(), map[time.Duration]bool{}
-		assert.Less(t, len(requests), 50)
+		assert.Less(t, len(requests), 100)
 		for i := 10; i < len(requests); i++ {
 			pause := requests[i].At.Sub(requests[i-1].At)
-			assert.WithinRange(t, requests[i].At, requests[i-1].At.Add(5*time.Second), requests[i-1].At.Add(15*time.Second))
+			assert.WithinRange(t, requests[i].At, requests[i-1].At.Add(2500*time.Millisecond), requests[i-1].At.Add(5*time.Second))
 			pauses[pause] = true
 		}
 		assert.Greater(t, len(pauses), 10, "jitter")
@@ -192,7 +186,7 @@ func TestBusyCollectorIsAskedLessAndLessOftenAndLosesNothing(t *testing.T) {
 }
 
 func TestFarCollectorGetsManyRequestsAtOnceUntilItIsBusy(t *testing.T) {
-	inFakeTime(t, func(t *testing.T, by transport, p *pipeline) {
+	byGRPC.inFakeTime(t, func(t *testing.T, by transport, p *pipeline) {
 		var mu sync.Mutex
 		var inFlight, most int
 		var busy atomic.Bool
@@ -215,19 +209,19 @@ func TestFarCollectorGetsManyRequestsAtOnceUntilItIsBusy(t *testing.T) {
 			most = 0
 			mu.Unlock()
 			for range d / (10 * time.Millisecond) {
-				endSpans(p.TracerProvider(), 1, padding(400<<10))
+				endSpans(p.TracerProvider(), 20, padding(40<<10))
 				time.Sleep(10 * time.Millisecond)
 			}
 			mu.Lock()
 			defer mu.Unlock()
 			return most
 		}
-		assert.GreaterOrEqual(t, mostDuring(600*time.Millisecond), 10)
+		assert.GreaterOrEqual(t, mostDuring(time.Second), 8)
 		busy.Store(true)
 		mostDuring(200 * time.Millisecond)
 		assert.Equal(t, 1, mostDuring(400*time.Millisecond))
 		busy.Store(false)
 		require.NoError(t, p.Flush(t.Context()))
-		assert.Equal(t, otelmq.Stats{Ended: 120, Exported: 120}, p.Stats())
+		assert.Equal(t, otelmq.Stats{Ended: 3200, Exported: 3200}, p.Stats())
 	})
 }

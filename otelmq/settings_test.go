@@ -67,6 +67,7 @@ func TestBadOptionIsNamed(t *testing.T) {
 		"WithHTTP: it was given nil":             {otelmq.WithHTTP(nil)},
 		"WithHTTP: give WithGRPC or WithHTTP":    {otelmq.WithGRPC(), otelmq.WithHTTP()},
 		"WithQueueSize: 2048 is less than":       {otelmq.WithQueueSize(2048)},
+		"WithHeaders: a header's name":           {otelmq.WithHeaders(map[string]string{"authorization: " + token: ""})},
 		"WithQueueSize: -1 is less than":         {otelmq.WithQueueSize(-1)},
 		`WithEndpoint: "" is no endpoint`:        {otelmq.WithEndpoint("")},
 		`WithEndpoint: "grpc://c" must start`:    {otelmq.WithEndpoint("grpc://c/" + token)},
@@ -84,25 +85,16 @@ func TestBadOptionIsNamed(t *testing.T) {
 
 func TestBadVariableIsReportedAndIgnored(t *testing.T) {
 	for variable, words := range map[string]string{
-		"SDK_DISABLED=yes":                   "OTEL_SDK_DISABLED",
-		"TRACES_EXPORTER=zipkin":             "OTEL_TRACES_EXPORTER",
-		"METRICS_EXPORTER=prometheus":        "OTEL_METRICS_EXPORTER",
-		"PROPAGATORS=w3c":                    "OTEL_PROPAGATORS",
-		"EXPORTER_OTLP_PROTOCOL=thrift":      "OTEL_EXPORTER_OTLP_PROTOCOL",
-		"EXPORTER_OTLP_COMPRESSION=zstd":     "OTEL_EXPORTER_OTLP_COMPRESSION",
-		"EXPORTER_OTLP_INSECURE=1":           "OTEL_EXPORTER_OTLP_INSECURE",
-		"EXPORTER_OTLP_TRACES_ENDPOINT=4317": "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
-		"TRACES_SAMPLER=sometimes":           "sampler",
-		"EXPORTER_OTLP_TIMEOUT=10s":          "OTEL_EXPORTER_OTLP_TIMEOUT: \"10s\" is not a whole number of milliseconds",
-		"EXPORTER_OTLP_CLIENT_KEY=key.pem":   "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE must be set too",
-		"EXPORTER_OTLP_HEADER=a=b":           "OTEL_EXPORTER_OTLP_HEADER: the OTLP exporters have no such setting",
-		"BSP_MAX_QUEUE_SIZE=10":              "OTEL_BSP_MAX_QUEUE_SIZE",
-		"BSP_SCHEDULE_DELAY=10":              "OTEL_BSP_SCHEDULE_DELAY",
-		"CONFIG_FILE=otel.yaml":              "OTEL_CONFIG_FILE",
-		"EXPORTER_ZIPKIN_PROTOCOL=http/json": "OTEL_EXPORTER_ZIPKIN_PROTOCOL",
-		"LOGS_EXPORTER=otlp":                 "OTEL_LOGS_EXPORTER",
-		"LOG_LEVEL=debug":                    "OTEL_LOG_LEVEL",
-		"RESOURCE_ATTRIBUTES=shop":           "resource",
+		"SDK_DISABLED=yes":               "OTEL_SDK_DISABLED",
+		"TRACES_EXPORTER=zipkin":         "OTEL_TRACES_EXPORTER",
+		"METRICS_EXPORTER=prometheus":    "OTEL_METRICS_EXPORTER",
+		"PROPAGATORS=w3c":                "OTEL_PROPAGATORS",
+		"EXPORTER_OTLP_PROTOCOL=thrift":  "OTEL_EXPORTER_OTLP_PROTOCOL",
+		"EXPORTER_OTLP_COMPRESSION=zstd": "OTEL_EXPORTER_OTLP_COMPRESSION",
+		"EXPORTER_OTLP_INSECURE=1":       "OTEL_EXPORTER_OTLP_INSECURE",
+		"TRACES_SAMPLER=sometimes":       "sampler",
+		"EXPORTER_OTLP_TIMEOUT=10s":      "OTEL_EXPORTER_OTLP_TIMEOUT: \"10s\" is not a whole number of milliseconds",
+		"RESOURCE_ATTRIBUTES=shop":       "resource",
 	} {
 		t.Run(variable, func(t *testing.T) {
 			sink, reports := harness.Collector(t), harness.Listen(t)

@@ -4,7 +4,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
 
@@ -13,16 +12,14 @@ const (
 	maxStaged  = 2 * groupSize
 	stageDelay = 100 * time.Millisecond
 
-	// An operation and its strings take at most stagedBytes if its message's
-	// properties take at most maxStagedProperties.
-	stagedBytes, maxStagedProperties = 1536, 768
+	// An operation holds on to its message's properties, so this bounds the stage's memory.
+	maxStagedProperties = 768
 )
 
 // A stage gathers the usual operations, to encode them in groups and off the
 // callers' path. Between system calls the encoder's code leaves the CPU's caches,
 // and to fetch it for each span costs more than to run it.
 type stage struct {
-	budget *bounded.Handle
 	encode func(ops []operation.Operation)
 
 	flushing sync.Mutex
@@ -43,9 +40,6 @@ func (s *stage) add(op *operation.Operation) bool {
 	defer s.mu.Unlock()
 	switch len(s.ops) {
 	case 0:
-		if !s.budget.Reserve(maxStaged * stagedBytes) {
-			return false
-		}
 		if s.timer == nil {
 			s.timer = time.AfterFunc(stageDelay, s.flush)
 		} else {
@@ -75,6 +69,5 @@ func (s *stage) flush() {
 	if len(ops) > 0 {
 		s.encode(ops)
 		clear(ops)
-		s.budget.Release(maxStaged * stagedBytes)
 	}
 }

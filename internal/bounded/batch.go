@@ -2,118 +2,122 @@ package bounded
 
 import (
 	"bytes"
-	"slices"
+	"sync"
 	"time"
+
+	"github.com/klauspost/compress/zstd"
 )
 
-// runBytes is what a run's bookkeeping costs the budget.
-const runBytes = 24
+const (
+	// batchBytes is enough to compress well.
+	batchBytes = 125 << 10
+	// A larger item gets a batch to itself.
+	giantBytes = batchBytes / 2
+	// batchOverhead is what a batch costs the budget beside its items.
+	batchOverhead = 160
+)
 
 // A batch holds one handle's items in one buffer, so the garbage collector has
-// next to nothing to scan however many wait. Once it is sealed, its contents do
-// not change, and may be read without the lock.
+// next to nothing to scan however many wait. Once it is no longer filling, data
+// may be read without the lock by the worker, or by the request that has it.
 type batch struct {
-	contents
+	batchKey
 	owner  *Handle
 	serial uint64 // its halves keep it
-	due    time.Time
 
-	sending bool
-	removed bool
-	history history
-}
-
-type contents struct {
 	data       []byte
 	compressed bool
-	runs       []run
+	length     int // of data, uncompressed
 	items      int
+	giant      bool // it is one large item, and is never compressed
+
+	inFlight bool
+	removed  bool
+
+	// These tell a batch that cannot pass from a destination that lets nothing pass.
+	failingSince time.Time
+	deferred     bool // others go first, to show whether they pass
+	strikes      int  // how often they did
 }
 
-// A run is neighbouring items with one label. It ends there in uncompressed data.
-type run struct {
-	label string
-	end   int
+type batchKey struct {
+	label    string
+	priority Priority
 }
 
-// size is what the contents cost the budget.
-func (c *contents) size() int {
-	if c.compressed {
-		return cap(c.data) + runBytes*len(c.runs)
+// cost is what the batch costs the budget.
+func (b *batch) cost() int { return len(b.data) + batchOverhead }
+
+// travelsAlone lets a batch's refusal cost no other.
+func (b *batch) travelsAlone() bool { return b.giant || b.strikes == maxStrikes-1 }
+
+// seal closes b to further items.
+func (b *batch) seal() {
+	if b.owner.filling[b.batchKey] == b {
+		delete(b.owner.filling, b.batchKey)
 	}
-	return len(c.data) + runBytes*len(c.runs)
 }
 
-// length is that of the items, uncompressed.
-func (c *contents) length() int { return c.runs[len(c.runs)-1].end }
+// Pools, so that their memory is freed once there is no load. With a concurrency
+// of one, zstd starts no goroutine. Its options are valid.
+var (
+	buffers  = sync.Pool{New: func() any { return new([batchBytes]byte) }}
+	encoders = sync.Pool{New: func() any {
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+			zstd.WithWindowSize(128<<10), zstd.WithLowerEncoderMem(true), zstd.WithEncoderCRC(false))
+		return e
+	}}
+	decoders = sync.Pool{New: func() any {
+		d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1))
+		return d
+	}}
+)
 
-func (c *contents) add(label string, items []byte) {
-	c.data = append(c.data, items...)
-	if n := len(c.runs); n > 0 && c.runs[n-1].label == label {
-		c.runs[n-1].end = len(c.data)
-	} else {
-		c.runs = append(c.runs, run{label, len(c.data)})
+// newBuffer returns an empty buffer for about n bytes.
+func newBuffer(n int) []byte {
+	if n < batchBytes/2 {
+		return make([]byte, 0, n)
+	}
+	return buffers.Get().(*[batchBytes]byte)[:0]
+}
+
+func recycle(buffer []byte) {
+	if cap(buffer) == batchBytes {
+		buffers.Put((*[batchBytes]byte)(buffer[:batchBytes]))
 	}
 }
 
-// eachRun needs uncompressed contents.
-func (c *contents) eachRun(yield func(label string, items []byte) bool) {
-	start := 0
-	for _, r := range c.runs {
-		if !yield(r.label, c.data[start:r.end:r.end]) {
-			return
+func compress(items []byte) []byte {
+	e := encoders.Get().(*zstd.Encoder)
+	defer encoders.Put(e)
+	buffer := e.EncodeAll(items, newBuffer(len(items)))
+	defer recycle(buffer)
+	return bytes.Clone(buffer)
+}
+
+// expand returns the items, which for a compressed batch are in a new buffer.
+func (b *batch) expand() []byte {
+	if !b.compressed {
+		return b.data
+	}
+	d := decoders.Get().(*zstd.Decoder)
+	defer decoders.Put(d)
+	items, _ := d.DecodeAll(b.data, newBuffer(b.length)) // the encoder's output is valid
+	return items
+}
+
+// halves returns a batch of two items or more as two, in the same form.
+func (b *batch) halves(itemLength func([]byte) int) (first, second *batch) {
+	items, middle := b.expand(), 0
+	for range b.items / 2 {
+		middle += itemLength(items[middle:])
+	}
+	part := func(items []byte, n int) *batch {
+		half := *b
+		if half.data, half.length, half.items = bytes.Clone(items), len(items), n; b.compressed {
+			half.data = compress(items)
 		}
-		start = r.end
+		return &half
 	}
-}
-
-// grouped reports whether each label has one run.
-func (c *contents) grouped() bool {
-	for i, r := range c.runs {
-		if slices.ContainsFunc(c.runs[:i], func(earlier run) bool { return earlier.label == r.label }) {
-			return false
-		}
-	}
-	return true
-}
-
-// group copies uncompressed contents to buffer, with one run for each label.
-func (c *contents) group(buffer []byte) contents {
-	var labels []string
-	for _, r := range c.runs {
-		if i, found := slices.BinarySearch(labels, r.label); !found {
-			labels = slices.Insert(labels, i, r.label)
-		}
-	}
-	grouped := contents{data: buffer, items: c.items}
-	for _, wanted := range labels {
-		for label, items := range c.eachRun {
-			if label == wanted {
-				grouped.add(label, items)
-			}
-		}
-	}
-	return grouped
-}
-
-// halve copies uncompressed contents of two items or more into two parts. An
-// item that holds the middle goes to the part that it makes less large.
-func (c *contents) halve(itemLength func([]byte) int) (halves [2]contents) {
-	offset := 0
-	for label, items := range c.eachRun {
-		for len(items) > 0 {
-			n := itemLength(items)
-			half := &halves[0]
-			if offset > 0 && 2*offset+n >= len(c.data) {
-				half = &halves[1]
-			}
-			half.add(label, items[:n])
-			half.items++
-			items, offset = items[n:], offset+n
-		}
-	}
-	for i := range halves {
-		halves[i].data = bytes.Clone(halves[i].data) // without append's spare capacity
-	}
-	return halves
+	return part(items[:middle], b.items/2), part(items[middle:], b.items-b.items/2)
 }

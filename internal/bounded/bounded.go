@@ -1,9 +1,10 @@
 // Package bounded is the process's dispatcher: it takes encoded items off the
-// callers' path and hands them to sinks in batches, within one byte budget.
+// callers' path and hands them to sinks, within one byte budget.
 //
 // Each destination has one lane and one worker, shared by every [Handle] that
-// names it. A backlog is compressed, and a batch that keeps failing is halved.
-// With no open handle nothing runs and nothing is held.
+// names it. Items wait in small batches, which are compressed if there is a
+// backlog. A request takes as many batches as fit, so its size can follow what
+// the destination accepts. With no open handle nothing runs and nothing is held.
 package bounded
 
 import (
@@ -15,42 +16,47 @@ import (
 
 // A Destination describes a lane. The first handle with a key decides the rest.
 type Destination struct {
-	Key        string
-	BatchBytes int
-	Dial       func() (Sink, error)
-	Observer   Observer
+	Key      string
+	Dial     func() (Sink, error)
+	Observer Observer
 
-	// Concurrency is the most calls of Send at once. With 0 or 1 they take
-	// turns, and without [Result.Split] a handle's items keep their order.
+	// RequestBytes is the most that a request holds, unless one item is larger.
+	RequestBytes int
+	// Concurrency is the most requests at once. With 0 they take turns, and each
+	// has one batch.
 	Concurrency int
 	// ItemLength returns the length of the first of items. Only a sink that
-	// sets [Result.Split] needs it.
+	// sets [Result.TooLarge] needs it.
 	ItemLength func(items []byte) int
 }
 
-// A Sink ships batches. Close comes after the last Send has returned.
+// A Batch is items of one label, in order and end to end.
+type Batch struct {
+	Label string
+	Items []byte
+}
+
+// A Sink sends requests. Close comes after the last Send has returned.
 type Sink interface {
-	// Send gets each label's items, in order and end to end. It must not keep
-	// them, and should return once ctx is done.
-	Send(ctx context.Context, items map[string][]byte) Result
+	// Send must not keep the batches, and should return once ctx is done.
+	Send(ctx context.Context, request []Batch) Result
 	Close()
 }
 
-// A Result is what became of a batch. The zero value is success.
+// A Result is what became of a request. The zero value is success.
 type Result struct {
 	Err     error
-	Retry   bool          // keep the batch and send it again
-	Wait    time.Duration // but not before this has passed, or MaxWait
+	Retry   bool          // keep the items and send them again
+	Wait    time.Duration // but not before this has passed, or a minute
 	Refused int           // items lost for good, or All
-
-	// Split says that the destination was reached, and the batch itself may be
-	// the cause, so its halves are sent in its place. A single item is refused
-	// or, with Retry, sent again until others pass and it still does not. Retry
-	// without Split means that the destination is down: everything waits.
-	Split bool
+	// TooLarge is evidence that a smaller request would pass: the destination
+	// said so or, with Retry, took too long. Several items are then sent again in any case.
+	TooLarge bool
+	// Retried says that the sink itself had to try more than once.
+	Retried bool
 }
 
-// All is the [Result.Refused] of a batch that was refused whole.
+// All is the [Result.Refused] of a request that was refused whole.
 const All = math.MaxInt
 
 // An Observer hears of a lane's trouble. Only Closed may block, or call into
@@ -58,9 +64,9 @@ const All = math.MaxInt
 type Observer interface {
 	// Dropped reports an item that found the queue full, or its handle closed.
 	Dropped(closed bool)
-	// Refused reports items that the sink gave up on; none, for a warning.
+	// Refused reports items that were given up; none, for a warning.
 	Refused(n int, cause error)
-	// Stalled reports a batch that will be sent again.
+	// Stalled reports a request that will be sent again.
 	Stalled(cause error)
 	// Closed reports a handle's end, and the items that it had to abandon.
 	Closed(abandoned int, cause error)
@@ -107,7 +113,7 @@ func join(d Destination, budget int, sink Sink) *Handle {
 		process.lanes[d.Key] = l
 	}
 	l.users++
-	h := &Handle{lane: l, budget: budget}
+	h := &Handle{lane: l, budget: budget, filling: map[batchKey]*batch{}}
 	process.handles[h] = struct{}{}
 	process.asked = max(process.asked, budget)
 	updateBudget()
@@ -117,17 +123,15 @@ func join(d Destination, budget int, sink Sink) *Handle {
 // leave undoes join, under the lock, and reports whether it stopped the lane.
 func leave(h *Handle) bool {
 	delete(process.handles, h)
-	defer updateBudget()
 	process.asked = 0
 	for other := range process.handles {
 		process.asked = max(process.asked, other.budget)
 	}
+	updateBudget()
 	l := h.lane
-	if l.users--; l.users > 0 {
-		return false
+	if l.users--; l.users == 0 {
+		delete(process.lanes, l.Key)
+		l.cancel()
 	}
-	delete(process.lanes, l.Key)
-	l.cancel()
-	l.charge(-l.used) // its requests' share too, as a sink may be slow to notice
-	return true
+	return l.users == 0
 }

@@ -34,7 +34,7 @@ func TestLoneLaneGetsMostOfTheBudget(t *testing.T) {
 func TestStalledLanesNeitherDelayNorStarveAnother(t *testing.T) {
 	for name, before := range map[string]func(*testing.T){
 		"one": func(t *testing.T) { stall(t, "a") },
-		"two": func(t *testing.T) { stall(t, "a"); stall(t, "b") },
+		"two": func(t *testing.T) { newDestination("large").open(t, 2*budget); stall(t, "a"); stall(t, "b") },
 		"one that grew under a larger budget": func(t *testing.T) {
 			large := newDestination("large").open(t, 4*budget)
 			stall(t, "a")
@@ -119,18 +119,4 @@ func TestEachPriorityHasAShareOfItsOwn(t *testing.T) {
 			})
 		})
 	}
-}
-
-func TestReserve(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		h := newDestination("a").open(t, budget)
-		require.True(t, h.Reserve(budget/4))
-		assert.False(t, h.Reserve(budget/4), "half would be in use")
-		require.NoError(t, h.Close(t.Context()))
-		assert.False(t, h.Reserve(1))
-		assert.Equal(t, budget/4, used())
-		h.Release(budget / 4)
-		assert.Zero(t, used())
-		assert.Zero(t, granted())
-	})
 }

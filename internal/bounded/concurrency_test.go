@@ -23,8 +23,6 @@ type farSink struct {
 	delay  func() time.Duration
 	answer func(serials []int) bounded.Result
 
-	copies bool // and says so
-
 	inFlight, mostInFlight int
 	accepted               []int
 }
@@ -38,22 +36,14 @@ func newFarSink() *farSink {
 }
 
 func (s *farSink) open(t *testing.T, concurrency int) *bounded.Handle {
-	h, err := bounded.Open(bounded.Destination{Key: s.key, BatchBytes: batchBytes, Observer: s, Concurrency: concurrency,
-		ItemLength: itemLength, Dial: func() (bounded.Sink, error) { return s, nil }}, 32*batchBytes)
+	h, err := bounded.Open(bounded.Destination{Key: s.key, RequestBytes: batchBytes, Observer: s, Concurrency: concurrency,
+		ItemLength: itemLength, Dial: func() (bounded.Sink, error) { return s, nil }}, 64*batchBytes)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = h.Close(t.Context()) })
 	return h
 }
 
-func (s *farSink) Send(ctx context.Context, items map[string][]byte) (result bounded.Result) {
-	if s.copies {
-		copied := map[string][]byte{}
-		for label, b := range items {
-			copied[label] = slices.Clone(b)
-		}
-		items = copied
-		bounded.DoneWithItems(ctx)
-	}
+func (s *farSink) Send(ctx context.Context, request []bounded.Batch) (result bounded.Result) {
 	var delay time.Duration
 	s.locked(func() {
 		s.inFlight++
@@ -64,8 +54,8 @@ func (s *farSink) Send(ctx context.Context, items map[string][]byte) (result bou
 	case <-time.After(delay):
 	}
 	var serials []int
-	for _, b := range items { // after the delay, to show a buffer that was reused too soon
-		serials = append(serials, serialsOf(b)...)
+	for _, b := range request { // after the delay, to show a buffer that was reused too soon
+		serials = append(serials, serialsOf(b.Items)...)
 	}
 	s.locked(func() {
 		s.inFlight--
@@ -76,7 +66,7 @@ func (s *farSink) Send(ctx context.Context, items map[string][]byte) (result bou
 	return result
 }
 
-var busy = bounded.Result{Retry: true, Split: true, Err: errDown}
+var busy = bounded.Result{Retry: true, Err: errDown}
 
 // offer puts that many batches' worth of items in each tenth of a second.
 func offer(h *bounded.Handle, batches int, d time.Duration) {
@@ -88,11 +78,11 @@ func offer(h *bounded.Handle, batches int, d time.Duration) {
 }
 
 func TestLaneSendsAsManyRequestsAtOnceAsItNeedsAndMay(t *testing.T) {
-	for _, row := range []struct{ concurrency, batches, least, most int }{{0, 3, 1, 1}, {4, 8, 4, 4}, {20, 1, 1, 2}, {20, 7, 7, 20}} {
+	for _, row := range []struct{ concurrency, batches, least, most int }{{0, 3, 1, 1}, {4, 8, 4, 4}, {20, 1, 1, 4}, {20, 7, 7, 20}} {
 		synctest.Test(t, func(t *testing.T) {
 			s := newFarSink()
 			h := s.open(t, row.concurrency)
-			offer(h, row.batches, 3*time.Second)
+			offer(h, row.batches, 8*time.Second)
 			s.locked(func() {
 				assert.GreaterOrEqual(t, s.mostInFlight, row.least, "%+v", row)
 				assert.LessOrEqual(t, s.mostInFlight, row.most, "%+v", row)
@@ -106,7 +96,6 @@ func TestLaneRecoversFromAnOverflowUnderLoad(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newFarSink()
 		accept := s.answer
-		s.copies = true
 		s.answer = func([]int) bounded.Result { return bounded.Result{Retry: true, Err: errDown} }
 		h := s.open(t, 20)
 		offer(h, 10, 3*time.Second)
@@ -123,7 +112,7 @@ func TestDrainingAFullQueueLeavesRoomForNewItems(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newFarSink()
 		accept := s.answer
-		s.copies, s.answer = true, func([]int) bounded.Result { return bounded.Result{Retry: true, Err: errDown} }
+		s.answer = func([]int) bounded.Result { return bounded.Result{Retry: true, Err: errDown} }
 		h := s.open(t, 20)
 		offer(h, 10, 3*time.Second)
 		s.locked(func() { s.answer = accept })
@@ -177,40 +166,35 @@ func TestPartialRefusalCountsAgainstItsOwnHandle(t *testing.T) {
 	})
 }
 
-// Whatever mixture of outages, passing failures and limits there is, each item
-// arrives once, but for those that cannot pass.
-func TestOnlyWhatCannotPassIsLost(t *testing.T) {
-	for seed := range uint64(40) {
+// Whatever mixture of outages, passing failures and limits there is, each item arrives once.
+func TestNothingThatCanPassIsLost(t *testing.T) {
+	for seed := range uint64(20) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				random, s := rand.New(rand.NewPCG(seed, 0)), newFarSink()
-				s.copies = seed%4 < 2
-				const items, unreadable = 1500, 77
-				mostItems, tooMany := 4<<random.IntN(5), busy
+				const items = 1500
+				mostItems, tooMany := 4<<random.IntN(5), bounded.Result{Retry: true, TooLarge: true, Err: errDown}
 				if seed%2 == 0 {
-					tooMany = bounded.Result{Refused: bounded.All, Split: true, Err: errRefused}
+					tooMany = bounded.Result{Refused: bounded.All, TooLarge: true, Err: errRefused}
 				}
 				outage := time.Now().Add(time.Duration(random.IntN(20)) * time.Second)
 				s.delay = func() time.Duration { return time.Duration(random.IntN(200)) * time.Millisecond }
 				s.answer = func(serials []int) bounded.Result {
 					switch since := time.Since(outage); {
-					case since > 0 && since < 10*time.Second:
-						return bounded.Result{Retry: true, Split: seed%3 == 0, Err: errDown}
+					case since > 0 && since < 30*time.Second:
+						return bounded.Result{Retry: true, TooLarge: seed%3 == 0, Err: errDown}
 					case len(serials) > mostItems:
 						return tooMany
-					case slices.Contains(serials, unreadable), random.IntN(10) == 0:
+					case random.IntN(10) == 0:
 						return busy
 					}
 					return bounded.Result{}
 				}
-				handles := []*bounded.Handle{s.open(t, 20), s.open(t, 20)}
+				handles := []*bounded.Handle{s.open(t, 10), s.open(t, 10)}
 				var want []int
 				for serial := range items {
 					handles[serial%2].Put(fmt.Sprint(serial%3), item(serial, 20+serial%50), bounded.Normal)
-					if serial != unreadable {
-						want = append(want, serial)
-					}
-					if serial%25 == 0 {
+					if want = append(want, serial); serial%25 == 0 {
 						time.Sleep(3 * time.Second)
 					}
 					require.LessOrEqual(t, used(), granted())
@@ -218,11 +202,46 @@ func TestOnlyWhatCannotPassIsLost(t *testing.T) {
 				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 				defer cancel()
 				assert.NoError(t, handles[0].Flush(ctx))
-				assert.ErrorContains(t, handles[1].Flush(ctx), "1 failed")
-				assert.Equal(t, bounded.Counts{Offered: items / 2, Sent: items/2 - 1, Failed: 1}, handles[1].Counts())
+				assert.NoError(t, handles[1].Flush(ctx))
 				assert.True(t, slices.Equal(want, slices.Sorted(slices.Values(s.accepted))))
 				assert.Zero(t, used())
 			})
 		})
 	}
+}
+
+func TestBatchThatKeepsFailingWhileOthersPassIsGivenUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const unreadable = 7
+		s := newFarSink()
+		s.answer = func(serials []int) bounded.Result {
+			if slices.Contains(serials, unreadable) {
+				return busy
+			}
+			return bounded.Result{}
+		}
+		h := s.open(t, 10)
+		for serial := range 120 {
+			h.Put("", item(serial, 100), bounded.Normal)
+			time.Sleep(time.Second + time.Millisecond)
+		}
+		require.ErrorContains(t, h.Flush(t.Context()), "kept failing while others were accepted")
+		assert.Equal(t, bounded.Counts{Offered: 120, Sent: 119, Failed: 1}, h.Counts())
+	})
+}
+
+func TestHigherPrioritiesLeaveABacklogFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newFarSink()
+		accept := s.answer
+		s.answer = func([]int) bounded.Result { return busy }
+		h := s.open(t, 10)
+		offer(h, 1, 2*time.Second)
+		h.Put("", item(1001, 100), bounded.High)
+		h.Put("", item(1002, 100), bounded.Highest)
+		time.Sleep(5 * time.Second)
+		s.locked(func() { s.answer = accept })
+		require.NoError(t, h.Flush(t.Context()))
+		assert.Equal(t, []int{1002, 1001, 0}, s.accepted[:3])
+	})
 }

@@ -1,15 +1,15 @@
 package bounded
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 )
 
-// maxGrace is the most that Close sets aside for stopping and reporting.
-// A throttled container can stand still for a tenth of a second.
+// maxGrace is the most that Close sets aside for stopping, and again for
+// reporting. A throttled container can stand still for a tenth of a second.
 const maxGrace = 200 * time.Millisecond
 
 var errNoAnswer = errors.New("no answer came in time")
@@ -25,21 +25,19 @@ type Handle struct {
 	budget int
 
 	// Guarded by the process's lock.
+	filling map[batchKey]*batch // which take the next items
 	counts  Counts
 	told    Counts // as of the last Flush or Close
 	refusal error
 	closed  bool // takes no more items
 	left    bool // has left the lane
-
-	filling     *batch // takes the next item
-	usualLength int    // of its latest batches
 }
 
 // Put queues a copy of item, or drops it. It never waits for the sink.
 func (h *Handle) Put(label string, item []byte, priority Priority) {
 	process.Lock()
 	closed := h.closed
-	admitted := !closed && h.lane.admit(h, label, item, priority)
+	admitted := !closed && h.lane.admit(h, batchKey{label, priority}, item)
 	h.counts.Offered++
 	if admitted {
 		h.counts.Pending++
@@ -73,19 +71,35 @@ func (h *Handle) settle(sent, failed int, cause error) {
 func (h *Handle) Flush(ctx context.Context) error {
 	process.Lock()
 	defer process.Unlock()
-	since := h.told
-	last := h.lane.serial
-	waiting := func() (items int) {
-		for _, b := range h.lane.queue {
+	unsent, lost := h.flush(ctx)
+	return errors.Join(lost, unsentError(ctx, unsent, h.lane.stall))
+}
+
+func unsentError(ctx context.Context, n int, stall error) error {
+	if n == 0 {
+		return nil
+	}
+	return fmt.Errorf("%d not sent: %w: %w", n, ctx.Err(), cmp.Or(stall, errNoAnswer))
+}
+
+// flush runs under the lock, which it releases to wait.
+func (h *Handle) flush(ctx context.Context) (unsent int, lost error) {
+	l, since, last := h.lane, h.told, h.lane.serial
+	l.flushes++
+	for {
+		unsent = 0
+		for _, b := range l.queue {
 			if b.owner == h && b.serial <= last {
-				items += b.items
+				unsent += b.items
 			}
 		}
-		return items
-	}
-	h.sendNow()
-	for waiting() > 0 && ctx.Err() == nil {
-		progress := h.lane.progress
+		if unsent > 0 {
+			l.sendNow()
+		}
+		if unsent == 0 || ctx.Err() != nil {
+			break
+		}
+		progress := l.progress
 		process.Unlock()
 		select {
 		case <-progress:
@@ -93,41 +107,16 @@ func (h *Handle) Flush(ctx context.Context) error {
 		}
 		process.Lock()
 	}
+	l.flushes--
 	h.told = h.counts
 
-	var errs []error
 	if n := h.counts.Dropped - since.Dropped; n > 0 {
-		errs = append(errs, fmt.Errorf("%d dropped: the queue was full or closed", n))
+		lost = fmt.Errorf("%d dropped: the queue was full or closed", n)
 	}
 	if n := h.counts.Failed - since.Failed; n > 0 {
-		errs = append(errs, fmt.Errorf("%d failed: %w", n, h.refusal))
+		lost = errors.Join(lost, fmt.Errorf("%d failed: %w", n, h.refusal))
 	}
-	if n := waiting(); n > 0 {
-		errs = append(errs, fmt.Errorf("%d not sent: %w: %w", n, ctx.Err(), h.lane.stallCause()))
-	}
-	return errors.Join(errs...)
-}
-
-// sendNow makes the handle's batches due. As this may be their last chance, it
-// shortens the lane's own pause, but not a wait that the destination asked for.
-func (h *Handle) sendNow() {
-	l := h.lane
-	for _, b := range l.queue {
-		if b.owner == h {
-			b.due = time.Time{}
-			if soon := l.pauseStart.Add(maxPauseWhileDown); soon.Before(l.pauseEnd) {
-				l.pauseEnd = soon
-			}
-			l.signal()
-		}
-	}
-}
-
-func (l *lane) stallCause() error {
-	if l.stall != nil {
-		return l.stall
-	}
-	return errNoAnswer
+	return unsent, lost
 }
 
 // Close flushes, counts what is left as failed, and stops the lane if no other
@@ -135,44 +124,44 @@ func (l *lane) stallCause() error {
 func (h *Handle) Close(ctx context.Context) error {
 	grace := maxGrace
 	if deadline, ok := ctx.Deadline(); ok && ctx.Err() == nil {
-		grace = min(grace, time.Until(deadline)/5)
+		grace = min(grace, time.Until(deadline)/8)
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-2*grace))
+		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-3*grace))
 		defer cancel()
 	}
-	process.Lock()
-	h.closed = true
-	process.Unlock()
-
-	err := h.Flush(ctx)
-
 	l := h.lane
 	process.Lock()
-	abandoned, cause := int(h.counts.Pending), l.stallCause()
-	h.settle(0, abandoned, cause)
-	h.told.Failed = h.counts.Failed
-	for _, b := range slices.Clone(l.queue) {
-		if b.owner == h {
-			l.remove(b)
+	h.closed = true
+	abandoned, lost := h.flush(ctx)
+	h.settle(0, abandoned, cmp.Or(l.stall, errNoAnswer))
+	l.remove(func(b *batch) bool {
+		if b.owner == h && !b.inFlight {
+			l.waiting -= b.length
 		}
-	}
+		return b.owner == h
+	})
 	stopped := !h.left && leave(h)
-	h.left, h.filling = true, nil
-	l.signal()
-	l.announce()
+	h.left, h.filling, h.told = true, nil, h.counts
 	process.Unlock()
 
-	finished := make(chan struct{})
-	go func() {
-		defer close(finished)
-		l.Observer.Closed(abandoned, cause)
-		if stopped {
-			<-l.done
-		}
-	}()
-	select {
-	case <-finished:
-	case <-time.After(grace):
+	if stopped { // a request that is cut short may yet tell what held it up
+		waitAtMost(grace, l.done)
 	}
-	return err
+	process.Lock()
+	stall := l.stall
+	process.Unlock()
+	reported := make(chan struct{})
+	go func() {
+		defer close(reported)
+		l.Observer.Closed(abandoned, cmp.Or(stall, errNoAnswer))
+	}()
+	waitAtMost(grace, reported)
+	return errors.Join(lost, unsentError(ctx, abandoned, stall))
+}
+
+func waitAtMost(d time.Duration, done <-chan struct{}) {
+	select {
+	case <-done:
+	case <-time.After(d):
+	}
 }

@@ -93,7 +93,7 @@ func (d *destination) set(m mode) {
 }
 
 func (d *destination) open(t *testing.T, budget int) *bounded.Handle {
-	h, err := bounded.Open(bounded.Destination{Key: d.key, BatchBytes: batchBytes, Observer: d, Dial: func() (bounded.Sink, error) {
+	h, err := bounded.Open(bounded.Destination{Key: d.key, RequestBytes: batchBytes, Observer: d, Dial: func() (bounded.Sink, error) {
 		d.locked(func() { d.sinks++ })
 		return &struct{ *destination }{d}, nil
 	}}, budget)
@@ -102,7 +102,7 @@ func (d *destination) open(t *testing.T, budget int) *bounded.Handle {
 	return h
 }
 
-func (d *destination) Send(ctx context.Context, items map[string][]byte) (result bounded.Result) {
+func (d *destination) Send(ctx context.Context, request []bounded.Batch) (result bounded.Result) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	switch d.mode {
@@ -129,9 +129,9 @@ func (d *destination) Send(ctx context.Context, items map[string][]byte) (result
 	}
 	d.batches++
 	n := 0
-	for label, b := range items {
-		serials := serialsOf(b)
-		d.got[label] = append(d.got[label], serials...)
+	for _, b := range request {
+		serials := serialsOf(b.Items)
+		d.got[b.Label] = append(d.got[b.Label], serials...)
 		n += len(serials)
 	}
 	d.refusals += min(n, result.Refused)

@@ -3,120 +3,102 @@ package bounded
 import (
 	"context"
 	"slices"
+	"sort"
 	"sync"
 	"time"
 )
 
-// maxAge is how long an item waits for its batch to fill.
+// maxAge is how long an item waits for a request to fill.
 const maxAge = time.Second
 
-// A lane is one destination's queue. Its worker halves and compresses batches,
-// and starts a goroutine for each request.
+// A lane is one destination's queue. Its worker compresses batches, and starts a
+// goroutine for each request.
 type lane struct {
 	Destination
-	sink    Sink
-	cancel  context.CancelFunc
-	wake    chan struct{}
-	done    chan struct{}
-	buffers buffers
-	// Pools, so that their megabyte is freed once there is no backlog.
-	encoders, decoders sync.Pool
+	sink   Sink
+	cancel context.CancelFunc
+	wake   chan struct{}
+	done   chan struct{}
 
 	// Guarded by the process's lock.
 	pacer
-	queue           []*batch // with those that are filling, and those in flight
+	queue           []*batch // by priority and then by age, with those that are filling or in flight
+	uncompressed    []*batch // those that filled up, until they are compressed or sent
 	serial          uint64   // of the latest batch
 	users           int
+	flushes         int // under way
 	used            int
-	usedWithinShare int  // used, without what only a higher priority could add
-	requests        int  // in flight
-	uncharged       int  // of their working memory
-	limitedByRoom   bool // a batch is due, but its request does not fit the budget
-	catchingUp      bool // items were dropped for that, and there is still a backlog
-	acceptedCount   uint64
-	largestAccepted int
-	stall           error         // why a batch is being sent again
+	usedWithinShare int           // used, without what only a higher priority could add
+	waiting         int           // the length of the batches that are in no request
+	due             time.Time     // when they leave, even if they do not fill a request
+	requests        int           // in flight
+	expanded        int           // the length of their compressed batches
+	suspects        []*batch      // those of the latest request, if it has kept failing
+	stall           error         // why the latest request is being sent again
 	progress        chan struct{} // closed and replaced when counts change
 }
 
 func startLane(d Destination, sink Sink) *lane {
 	ctx, cancel := context.WithCancel(context.Background())
-	d.Concurrency = max(d.Concurrency, 1)
 	l := &lane{
 		Destination: d,
 		sink:        sink,
 		cancel:      cancel,
 		wake:        make(chan struct{}, 1),
 		done:        make(chan struct{}),
-		buffers:     buffers{batchBytes: d.BatchBytes},
-		encoders:    sync.Pool{New: newEncoder},
-		decoders:    sync.Pool{New: newDecoder},
-		pacer:       pacer{window: 1, threshold: float64(d.Concurrency), sizeLimit: d.BatchBytes},
+		pacer:       newPacer(d.RequestBytes, d.Concurrency),
 		progress:    make(chan struct{}),
 	}
 	go l.work(ctx)
 	return l
 }
 
-// admit queues an item if there is room. One that is larger than a batch gets a
-// batch to itself, so that its refusal costs no other.
-func (l *lane) admit(h *Handle, label string, item []byte, priority Priority) bool {
-	if !l.fits(len(item)+runBytes, priority) {
-		if l.limitedByRoom && !l.catchingUp {
-			l.catchingUp = true
-			l.signal()
-		}
+// admit queues an item if there is room.
+func (l *lane) admit(h *Handle, key batchKey, item []byte) bool {
+	if !l.fits(len(item)+batchOverhead, key.priority) {
 		return false
 	}
-	limit := l.batchBytes()
-	if h.filling != nil && len(h.filling.data)+len(item) > limit {
-		h.filling.seal()
+	b, capacity, giant := h.filling[key], 0, len(item) > giantBytes
+	if limit := min(batchBytes, l.RequestBytes, process.budget/requestShare); b != nil && !giant && b.length+len(item) > limit {
+		l.uncompressed = append(l.uncompressed, b)
+		b, capacity = nil, min(b.length, limit) // the next will probably be as full
 	}
-	if h.filling == nil {
+	if b == nil || giant {
 		l.serial++
-		h.filling = &batch{owner: h, serial: l.serial, due: time.Now().Add(maxAge)}
-		h.filling.data = l.buffers.get(max(min(h.usualLength*3/2, limit), len(item)))
-		l.queue = append(l.queue, h.filling)
+		if b = (&batch{batchKey: key, owner: h, serial: l.serial, data: newBuffer(capacity), giant: giant}); !giant {
+			h.filling[key] = b
+		}
+		l.queue = slices.Insert(l.queue, sort.Search(len(l.queue), func(i int) bool { return l.queue[i].priority < key.priority }), b)
+		l.charge(batchOverhead)
 		l.signal()
 	}
-	b := h.filling
-	before := b.size()
-	b.add(label, item)
-	b.items++
-	l.charge(b.size() - before)
-	// With little room left, a batch would never fill. Sealed, it can be compressed.
-	if len(b.data) > l.room() {
-		if len(b.data) >= limit/4 {
-			b.seal()
-			l.signal()
-		} else if !b.due.IsZero() {
-			b.due = time.Time{}
-			l.signal()
-		}
+	if l.waiting == 0 {
+		l.due = time.Now().Add(maxAge)
+	}
+	b.data, b.length, b.items = append(b.data, item...), b.length+len(item), b.items+1
+	l.waiting += len(item)
+	if l.charge(len(item)); l.waiting > l.room() && !l.due.IsZero() { // so a request would never fill
+		l.sendNow()
 	}
 	return true
 }
 
-func (b *batch) sealed() bool { return b.owner.filling != b }
-
-// seal closes b to further items, which makes it due.
-func (b *batch) seal() {
-	if h := b.owner; h.filling == b {
-		h.filling, b.due = nil, time.Time{}
-		h.usualLength = max(len(b.data), h.usualLength*3/4)
-	}
+// remove takes the batches that match out of the queue, and out of the budget.
+func (l *lane) remove(matches func(*batch) bool) {
+	l.queue = slices.DeleteFunc(l.queue, func(b *batch) bool {
+		if b.removed = matches(b); b.removed {
+			l.charge(-b.cost())
+		}
+		return b.removed
+	})
+	l.uncompressed = slices.DeleteFunc(l.uncompressed, func(b *batch) bool { return b.removed })
+	close(l.progress)
+	l.progress = make(chan struct{})
 }
 
-// remove takes b out of the queue, and out of the budget.
-func (l *lane) remove(b *batch) {
-	l.unlink(b)
-	l.charge(-b.size())
-	b.removed = true
-}
-
-func (l *lane) unlink(b *batch) {
-	i := slices.Index(l.queue, b)
-	l.queue = slices.Delete(l.queue, i, i+1)
+func (l *lane) sendNow() {
+	l.due = time.Time{}
+	l.signal()
 }
 
 func (l *lane) signal() {
@@ -124,11 +106,6 @@ func (l *lane) signal() {
 	case l.wake <- struct{}{}:
 	default:
 	}
-}
-
-func (l *lane) announce() {
-	close(l.progress)
-	l.progress = make(chan struct{})
 }
 
 func (l *lane) work(ctx context.Context) {
@@ -140,116 +117,45 @@ func (l *lane) work(ctx context.Context) {
 	defer timer.Stop()
 	for ctx.Err() == nil {
 		process.Lock()
-		t := l.nextTask()
+		r, wakeAt := l.nextRequest()
 		process.Unlock()
-
-		switch {
-		case t.halve != nil:
-			l.rewrite(t.halve, l.halves(t.halve.contents)...)
-		case t.send != nil:
-			requests.Go(func() { l.send(ctx, t.send) })
-		case t.compress != nil:
-			l.rewrite(t.compress, l.compress(t.compress.contents))
-		default:
-			if timer.Stop(); !t.wakeAt.IsZero() {
-				timer.Reset(time.Until(t.wakeAt))
-			}
-			select {
-			case <-ctx.Done():
-			case <-l.wake:
-			case <-timer.C:
-			}
+		if r != nil {
+			requests.Go(func() { l.send(ctx, r) })
+			continue
+		}
+		if l.compressOne() {
+			continue
+		}
+		if timer.Stop(); !wakeAt.IsZero() {
+			timer.Reset(time.Until(wakeAt))
+		}
+		select {
+		case <-ctx.Done():
+		case <-l.wake:
+		case <-timer.C:
 		}
 	}
 }
 
-// A task is the worker's next step. It has at most one field set.
-type task struct {
-	halve, compress *batch
-	send            *request
-	wakeAt          time.Time
-}
-
-// nextTask runs under the lock.
-func (l *lane) nextTask() task {
-	b, wakeAt := l.dueBatch()
-	if l.limitedByRoom = false; b != nil {
-		cost, ok := l.affordRequest(b)
-		if l.limitedByRoom = !ok; ok {
-			switch b.seal(); {
-			case b.length() > l.sizeLimit && b.items > 1:
-				return task{halve: b}
-			case cost > 0 && l.compressible(b): // which halves what the request holds while it waits
-				return task{compress: b}
-			}
-			return task{send: l.begin(b, cost)}
-		}
-	}
-	if process.used > process.budget/4 {
-		for _, b := range slices.Backward(l.queue) { // the last will wait longest
-			if l.compressible(b) {
-				return task{compress: b}
-			}
-		}
-	}
-	return task{wakeAt: wakeAt}
-}
-
-// dueBatch returns the batch to send now. If there is none, it returns when
-// there will be, or zero if that is not a matter of time.
-func (l *lane) dueBatch() (_ *batch, wakeAt time.Time) {
-	if l.requests >= int(l.window) {
-		return nil, wakeAt
-	}
-	now := time.Now()
-	for _, b := range l.queue {
-		switch due := latest(b.due, l.pauseEnd, l.waitEnd); {
-		case b.sending:
-		case !due.After(now):
-			return b, time.Time{}
-		case wakeAt.IsZero() || due.Before(wakeAt):
-			wakeAt = due
-		}
-	}
-	return nil, wakeAt
-}
-
-func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
-
-// compressible leaves an item that is larger than a batch as it is, which bounds
-// what expand allocates.
-func (l *lane) compressible(b *batch) bool {
-	return b.sealed() && !b.sending && !b.compressed && len(b.data) <= l.batchBytes()
-}
-
-func (l *lane) halves(c contents) []contents {
-	expanded, release := l.expand(c)
-	defer release()
-	halves := expanded.halve(l.ItemLength)
-	if c.compressed {
-		return []contents{l.compress(halves[0]), l.compress(halves[1])}
-	}
-	return halves[:]
-}
-
-// rewrite replaces b with batches that hold its items in another form.
-func (l *lane) rewrite(b *batch, parts ...contents) {
+// compressOne compresses the latest batch of a backlog, as that will wait longest.
+func (l *lane) compressOne() (compressed bool) {
 	process.Lock()
 	defer process.Unlock()
-	if b.removed {
-		return
+	last := len(l.uncompressed) - 1
+	if last < 0 || process.used < process.budget/4 || l.waiting < min(2*l.requestLimit(), l.room()) {
+		return false
 	}
-	at := slices.Index(l.queue, b)
-	for i, c := range parts {
-		l.queue = slices.Insert(l.queue, at+i, &batch{contents: c, owner: b.owner, serial: b.serial, due: b.due, history: b.history})
-		l.charge(c.size())
+	b := l.uncompressed[last]
+	if l.uncompressed = slices.Delete(l.uncompressed, last, last+1); b.inFlight {
+		return true
 	}
-	l.remove(b)
-	l.recycle(b)
-}
-
-func (l *lane) recycle(b *batch) {
-	if !b.compressed {
-		l.buffers.put(b.data)
+	process.Unlock()
+	data := compress(b.data) // only the worker starts requests, so none can take b meanwhile
+	process.Lock()
+	if !b.removed && len(data) < len(b.data) {
+		l.charge(len(data) - len(b.data))
+		recycle(b.data)
+		b.data, b.compressed = data, true
 	}
+	return true
 }

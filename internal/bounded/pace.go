@@ -6,25 +6,17 @@ import (
 )
 
 const (
-	firstPause = 50 * time.Millisecond
-	// Asking a destination that is down costs it nothing; one that answers is
-	// given more rest.
-	maxPauseWhileDown, maxPause = time.Second, 15 * time.Second
+	firstPause, maxPause = 50 * time.Millisecond, 5 * time.Second
+	// maxFlushPause holds while somebody waits, as that may be the items' last chance.
+	maxFlushPause = time.Second
+	// maxWait is the longest wait that a destination can ask for.
+	maxWait = time.Minute
 
-	// MaxWait is the longest wait that a destination can ask for.
-	MaxWait = time.Minute
+	// usualTimeout stands for the destination's, until a request has met that.
+	usualTimeout = 10 * time.Second
+	// After this many successes, a size that was too large is tried again.
+	successesToRetrySize = 32
 )
-
-// Backoff returns the pause, with jitter, after that many failures in a row.
-func Backoff(failures int) time.Duration { return backoff(failures, maxPause) }
-
-func backoff(failures int, longest time.Duration) time.Duration {
-	if failures == 0 {
-		return 0
-	}
-	pause := min(firstPause<<min(failures-1, 16), longest)
-	return pause/2 + rand.N(pause/2)
-}
 
 // A pacer decides when a lane sends, how many requests at once, and how large.
 type pacer struct {
@@ -34,81 +26,75 @@ type pacer struct {
 	pauseStart, pauseEnd time.Time
 	waitEnd              time.Time // of the wait that the destination asked for
 
-	// As in TCP, the window grows quickly up to the threshold, and then slowly.
-	window, threshold float64
-
-	sizeLimit  int // a longer batch is halved
-	failedSize int
-	// If requests keep failing at one size, it is tried less and less often.
-	growthInterval, untilGrowth int
+	window, maxWindow int // requests at once
+	size, maxSize     int
+	timeout           time.Duration
+	largestPassed     int
+	// sizeAfterHang is the size to go back to, if time-outs turn out to have been a hang.
+	sizeAfterHang int
+	// limited says that the destination seems to have a limit, however quickly it answers.
+	limited   bool
+	successes int // since a request was too large
 }
 
-// answered notes a final answer. A backlog asks for more requests at once.
-func (p *pacer) answered(backlog bool, concurrency int) {
-	p.failures = 0
-	if !backlog {
-		return
-	}
-	step := 3.0
-	if p.window >= p.threshold {
-		step = 1 / p.window
-	}
-	p.window = min(p.window+step, float64(concurrency))
+// A pacer starts with a size that passes a slow link.
+func newPacer(maxSize, concurrency int) pacer {
+	return pacer{window: 1, maxWindow: max(concurrency, 1), size: maxSize / 4, maxSize: maxSize, timeout: usualTimeout}
 }
 
-// accepted notes a success, which lets requests grow again.
-func (p *pacer) accepted(size int) {
-	if size > p.failedSize*3/4 {
-		p.growthInterval, p.untilGrowth = 0, 0
+// resumesAt returns the end of any pause.
+func (p *pacer) resumesAt(flushing bool) time.Time {
+	end := p.pauseEnd
+	if soon := p.pauseStart.Add(maxFlushPause); flushing && soon.Before(end) {
+		end = soon
 	}
-	if p.untilGrowth--; p.untilGrowth < 0 {
-		p.sizeLimit = max(p.sizeLimit, size*5/2) // which lets twice the size pass
+	return latest(end, p.waitEnd)
+}
+
+func latest(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+// answered notes a final answer. A backlog gets larger requests and then more at
+// once, but only while twice the load would still be answered in time.
+func (p *pacer) answered(size int, took time.Duration, backlog bool) {
+	p.failures, p.pauseEnd = 0, time.Time{}
+	p.successes, p.largestPassed = p.successes+1, max(p.largestPassed, size)
+	quick := took < p.timeout/3
+	if quick { // so the request before, of twice the size, had time enough
+		p.size = max(p.size, p.sizeAfterHang)
+	}
+	p.sizeAfterHang = 0
+	switch {
+	case !backlog:
+	case p.size < p.maxSize && (quick && !p.limited || p.successes > successesToRetrySize):
+		p.size = min(max(p.size, size*5/2), p.maxSize) // which lets twice the size pass
+	case quick:
+		p.window = min(p.window+1, p.maxWindow)
 	}
 }
 
-// shrink notes a failure that a smaller request might not have met.
-func (p *pacer) shrink(size int) {
-	if p.failures == 0 && size > p.failedSize*3/4 {
-		p.growthInterval = min(2*p.growthInterval+1, 63)
-	} else {
-		p.growthInterval = 0
+// shrink notes evidence that a request was too large.
+func (p *pacer) shrink(size int, took time.Duration, timedOut bool) {
+	if p.limited = !timedOut || size > p.largestPassed; timedOut {
+		p.timeout = took
 	}
-	p.failedSize, p.sizeLimit, p.untilGrowth = size, max(size*3/4, 1), p.growthInterval
-}
-
-// failed notes a failure that may be the destination's.
-func (p *pacer) failed() {
-	if p.window >= 2 {
-		p.threshold = p.window / 2
-	}
-	p.window = 1
-	p.failures++
-	p.generation++
-}
-
-// A history is how a batch of one item has fared. It tells an item that cannot
-// pass from a destination that lets nothing pass.
-type history struct {
-	failures int // since the first strike, if there is one
-	// A strike is a failure of the item while others were accepted.
-	strikes  int
-	accepted uint64 // the lane's count, as of the latest failure
-}
-
-// An item is given up after this many strikes; or, if it is larger than any
-// request that was accepted, after this many failures from its first strike on.
-const maxStrikes, maxLargeFailures = 8, 3
-
-func (h *history) failed(accepted uint64, laneIsWell bool) {
-	if h.failures > 0 && accepted > h.accepted && laneIsWell {
-		if h.strikes++; h.strikes == 1 {
-			h.failures = 0
+	if timedOut && p.sizeAfterHang == 0 {
+		if p.sizeAfterHang = p.size; p.limited {
+			p.sizeAfterHang /= 2
 		}
 	}
-	h.failures++
-	h.accepted = accepted
+	p.size, p.successes = min(p.size, size/2), 0
 }
 
-func (h *history) hopeless(large bool) bool {
-	return h.strikes >= maxStrikes || large && h.strikes > 0 && h.failures >= maxLargeFailures
+// failed starts a pause, with jitter.
+func (p *pacer) failed() {
+	pause := min(firstPause<<min(p.failures, 16), maxPause)
+	p.pauseStart = time.Now()
+	p.pauseEnd, p.window = p.pauseStart.Add(pause/2+rand.N(pause/2)), 1
+	p.failures++
+	p.generation++
 }

@@ -3,165 +3,177 @@ package bounded
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
-	"sync"
 	"time"
 )
 
-// A request is one attempt to send a batch.
+// Once batches have failed for suspectAfter, others are tried. Each time that the
+// very next request passes is a strike, and maxStrikes give a batch up.
+const suspectAfter, maxStrikes = 10 * time.Second, 3
+
+// A request is one attempt to send some batches of one handle.
 type request struct {
-	*batch
-	generation         int // of the pacer, as the request began
-	charged, uncharged int // its working memory
+	batches                 []*batch
+	length, items, expanded int
+	generation              int // of the pacer, as the request began
 }
 
-// begin runs under the lock.
-func (l *lane) begin(b *batch, cost int) *request {
-	r := &request{batch: b, generation: l.generation, charged: cost, uncharged: b.workingBytes() - cost}
-	b.sending = true
+// nextRequest returns the request to send now. If there is none, it returns when
+// there will be, or zero if that is not a matter of time. It runs under the lock.
+func (l *lane) nextRequest() (_ *request, wakeAt time.Time) {
+	if l.waiting == 0 || l.requests >= l.window || l.requests > 0 && !l.canExpand() {
+		return nil, time.Time{}
+	}
+	if wakeAt = l.resumesAt(l.flushes > 0); l.waiting <= l.requestLimit() {
+		wakeAt = latest(wakeAt, l.due)
+	}
+	if wakeAt.After(time.Now()) {
+		return nil, wakeAt
+	}
+	first := slices.IndexFunc(l.queue, func(b *batch) bool { return !b.inFlight && !b.deferred })
+	if first < 0 {
+		first = slices.IndexFunc(l.queue, func(b *batch) bool { return !b.inFlight })
+	}
+	for l.ItemLength != nil && l.queue[first].length > l.requestLimit() && l.queue[first].items > 1 {
+		l.halve(first)
+	}
+
+	r, head := &request{generation: l.generation}, l.queue[first]
+	l.take(r, head)
+	for _, b := range l.queue[first+1:] {
+		if b.inFlight || b.owner != head.owner || b.deferred != head.deferred || b.travelsAlone() {
+			continue
+		}
+		if l.Concurrency == 0 || head.travelsAlone() || r.length+b.length > l.requestLimit() {
+			break
+		}
+		l.take(r, b)
+	}
 	l.requests++
-	l.uncharged += r.uncharged
-	l.charge(r.charged)
-	return r
+	l.waiting, l.expanded = l.waiting-r.length, l.expanded+r.expanded
+	return r, time.Time{}
 }
 
-type doneKey struct{}
+func (l *lane) halve(i int) {
+	whole := l.queue[i]
+	whole.seal()
+	first, second := whole.halves(l.ItemLength)
+	l.queue = slices.Insert(l.queue, i, first, second)
+	l.charge(first.cost() + second.cost())
+	l.remove(func(b *batch) bool { return b == whole })
+}
 
-// DoneWithItems lets a [Sink] say, with Send's context, that it has made its own
-// copy of the items and holds no part of them. That makes room for more requests.
-func DoneWithItems(ctx context.Context) {
-	if done, ok := ctx.Value(doneKey{}).(func()); ok {
-		done()
+func (l *lane) take(r *request, b *batch) {
+	b.seal()
+	b.inFlight = true
+	r.batches, r.length, r.items = append(r.batches, b), r.length+b.length, r.items+b.items
+	if b.compressed {
+		r.expanded += b.length
 	}
 }
 
-// itemsOf returns a request's items by label, and what frees any memory that took.
-func (l *lane) itemsOf(r *request) (_ map[string][]byte, done func()) {
-	c, release := l.expand(r.contents)
-	items := maps.Collect(c.eachRun)
-	return items, sync.OnceFunc(func() {
-		clear(items)
-		release()
-		process.Lock()
-		defer process.Unlock()
-		if freed := r.expandedBytes(); l.users > 0 && freed > 0 {
-			charged := min(freed, r.charged)
-			l.refund(r, charged, freed-charged)
-		}
-	})
-}
-
-// refund runs under the lock.
-func (l *lane) refund(r *request, charged, uncharged int) {
-	r.charged, r.uncharged = r.charged-charged, r.uncharged-uncharged
-	l.uncharged -= uncharged
-	l.charge(-charged)
-	l.signal()
-}
-
 func (l *lane) send(ctx context.Context, r *request) {
-	items, done := l.itemsOf(r)
-	result := l.sink.Send(context.WithValue(ctx, doneKey{}, done), items)
-	done()
+	batches := make([]Batch, len(r.batches))
+	for i, b := range r.batches {
+		batches[i] = Batch{b.label, b.expand()}
+	}
+	start := time.Now()
+	result := l.sink.Send(ctx, batches)
+	took := time.Since(start)
 
 	// The observer hears under the lock, so that a Close that sees the new
 	// counts finds the loss to report.
 	process.Lock()
 	defer process.Unlock()
-	if l.users == 0 {
+	defer l.signal()
+	l.requests--
+	l.expanded -= r.expanded
+	for i, b := range r.batches {
+		if b.inFlight = false; b.compressed {
+			recycle(batches[i].Items)
+		}
+	}
+	if result.Retry && result.Err != nil {
+		l.stall = result.Err
+	}
+	if r.batches[0].removed { // its handle has closed, and counted it as failed
 		return
 	}
-	r.sending = false
-	l.catchingUp = l.catchingUp && !result.Retry && l.hasBacklog()
-	l.requests--
-	l.refund(r, r.charged, r.uncharged)
-
-	current := r.generation == l.generation
-	halve := result.Split && r.items > 1
-	if halve && (current || !result.Retry) {
-		l.shrink(r.length())
-	}
-	switch {
-	case result.Retry:
-		l.retry(r.batch, result, current)
-	case !halve:
-		if current {
-			l.answered(l.hasBacklog(), l.Concurrency)
-		}
-		if result.Refused < r.items {
-			l.acceptedCount++
-			l.largestAccepted = max(l.largestAccepted, r.length())
-			l.accepted(r.length())
-		}
-		l.stall = nil
-		l.settle(r.batch, min(result.Refused, r.items), result.Err)
-	}
+	l.waiting += r.length
+	l.note(r, result, took)
 	updateBudget()
 }
 
-func (l *lane) hasBacklog() bool {
-	waiting := 0
-	for _, b := range l.queue {
-		if b.sealed() && !b.sending {
-			waiting++
-		}
+// note acts on a request's result.
+func (l *lane) note(r *request, result Result, took time.Duration) {
+	current, smaller := r.generation == l.generation, result.TooLarge && r.items > 1
+	if smaller {
+		l.shrink(r.length, took, result.Retry)
 	}
-	return waiting > 1 // one is the batch that was just answered
-}
-
-// retry keeps a batch that failed, unless it is an item that cannot pass.
-func (l *lane) retry(b *batch, result Result, current bool) {
-	now := time.Now()
-	l.waitEnd = latest(l.waitEnd, now.Add(min(result.Wait, MaxWait)))
-
-	// An item that seems to be the cause backs off by itself, and slows no other.
-	suspect := false
-	if result.Split && b.items == 1 {
-		large := b.length() > max(l.largestAccepted, l.BatchBytes/8)
-		b.history.failed(l.acceptedCount, l.failures == 0)
-		if b.history.hopeless(large) {
-			l.settle(b, 1, fmt.Errorf("one of %d bytes kept failing while others were accepted: %w", b.length(), result.Err))
-			return
-		}
-		if suspect = b.history.strikes > 0 || large && b.history.failures > 1; suspect {
-			b.due = now.Add(Backoff(b.history.failures))
-		}
-	}
-	if current {
-		if !suspect {
+	switch {
+	case result.Retry:
+		if l.waitEnd = latest(l.waitEnd, time.Now().Add(min(result.Wait, maxWait))); current {
 			l.failed()
 		}
-		longest := maxPauseWhileDown
-		if result.Split {
-			longest = maxPause
+		l.suspect(r.batches)
+		l.Observer.Stalled(result.Err)
+		l.sendNow()
+	case smaller:
+		l.sendNow()
+	default:
+		l.settle(r.batches, min(result.Refused, r.items), result.Err)
+		if current {
+			l.answered(r.length, took, l.waiting > l.requestLimit())
+			l.strike()
 		}
-		l.pauseStart, l.pauseEnd = now, now.Add(backoff(l.failures, longest))
-	}
-	l.stall = result.Err
-	l.Observer.Stalled(result.Err)
-	if b.removed {
-		return
-	}
-	// Only another batch can show whether the destination or this one is at fault.
-	l.unlink(b)
-	if result.Split {
-		l.queue = append(l.queue, b)
-	} else {
-		l.queue = slices.Insert(l.queue, 0, b)
+		if result.Retried {
+			l.window = 1
+		}
 	}
 }
 
-// settle counts a batch, unless its handle has closed and counted it as failed.
-func (l *lane) settle(b *batch, refused int, cause error) {
-	if b.removed {
+// suspect defers batches that have failed for long, or that may be too large.
+func (l *lane) suspect(failed []*batch) {
+	head := failed[0]
+	if head.failingSince.IsZero() {
+		head.failingSince = time.Now()
+	}
+	if l.suspects = nil; head.giant || time.Since(head.failingSince) >= suspectAfter {
+		l.suspects = failed
+	}
+	for _, b := range l.suspects {
+		b.deferred = true
+	}
+}
+
+// strike follows a request that passed, if the one before it did not.
+func (l *lane) strike() {
+	if l.stall == nil {
 		return
 	}
-	l.remove(b)
-	l.recycle(b)
-	b.owner.settle(b.items-refused, refused, cause)
-	if cause != nil {
+	for _, b := range l.suspects {
+		if b.removed || b.inFlight {
+			continue
+		}
+		if b.strikes++; b.strikes == maxStrikes {
+			l.settle([]*batch{b}, b.items, fmt.Errorf("%d bytes kept failing while others were accepted: %w", b.length, l.stall))
+		}
+	}
+	for _, b := range l.queue {
+		b.failingSince, b.deferred = time.Time{}, b.deferred && b.giant
+	}
+	l.suspects, l.stall = nil, nil
+}
+
+// settle counts waiting batches of one handle, of whose items some were refused.
+func (l *lane) settle(batches []*batch, refused int, cause error) {
+	items := 0
+	l.remove(func(b *batch) bool { return slices.Contains(batches, b) })
+	for _, b := range batches {
+		l.waiting, items = l.waiting-b.length, items+b.items
+		recycle(b.data)
+	}
+	if batches[0].owner.settle(items-refused, refused, cause); cause != nil {
 		l.Observer.Refused(refused, cause)
 	}
-	l.announce()
 }

@@ -46,9 +46,9 @@ func TestOutageOf30SecondsLosesNothing(t *testing.T) {
 		}
 		assert.Equal(t, bounded.Counts{Offered: 300, Pending: 300}, h.Counts())
 		d.set(accepting)
-		pass(time.Second)
+		pass(5 * time.Second)
 		assert.Equal(t, bounded.Counts{Offered: 300, Sent: 300}, h.Counts())
-		assert.Equal(t, want, d.got[""])
+		assert.ElementsMatch(t, want, d.got[""])
 		assert.Less(t, d.batches, 12, "items that wait share batches")
 	})
 }
@@ -74,7 +74,7 @@ func TestCloseKeepsItsDeadline(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d, release := newDestination("a"), make(chan struct{})
 		defer close(release)
-		h, err := bounded.Open(bounded.Destination{Key: "a", BatchBytes: batchBytes, Observer: d,
+		h, err := bounded.Open(bounded.Destination{Key: "a", RequestBytes: batchBytes, Observer: d,
 			Dial: func() (bounded.Sink, error) { return blockedSink(release), nil }}, budget)
 		require.NoError(t, err)
 		put(h, 3)
@@ -93,7 +93,7 @@ type blockedSink chan struct{}
 
 func (s blockedSink) Close() {}
 
-func (s blockedSink) Send(context.Context, map[string][]byte) bounded.Result {
+func (s blockedSink) Send(context.Context, []bounded.Batch) bounded.Result {
 	<-s
 	return bounded.Result{}
 }

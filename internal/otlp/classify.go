@@ -6,49 +6,72 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
+	"regexp"
+	"strconv"
 	"strings"
+	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
 )
 
-// classify says what the OTLP specification makes of an export's error. The
-// result's own error names the cause and a remedy, and holds no credential.
-func (c *connection) classify(err error) bounded.Result {
+// The official clients and gRPC have only words for these.
+var (
+	partialSuccess = regexp.MustCompile(`(?s)OTLP partial success: (.*) \((\d+) [a-z ]+ rejected\)$`)
+	httpAnswer     = regexp.MustCompile(`(?s)(?:failed to send (?:metrics )?to \S+: (\d+)[^(]*\(|retry-able request failure: )body: (.*?)\)?$`)
+	httpAnswerGRPC = regexp.MustCompile(`^unexpected HTTP status code received from server: (\d+)`)
+	notConnected   = regexp.MustCompile(`^(connection error: desc|name resolver error|latest balancer error)|waiting for connections`)
+	// The words of gRPC's servers, the OpenTelemetry Collector, and the clients' own limit.
+	tooLarge = regexp.MustCompile(`larger than max|exceeds maximum size|request (body|message) too large`)
+)
+
+// export calls an official client, and says what the OTLP specification makes of its
+// error. The result's own error names the cause and a remedy, and holds no credential.
+func (t *Target) export(ctx context.Context, ownTransport bool, call func(context.Context) error) bounded.Result {
+	// A client that is given an HTTP client sets no time-out itself.
+	limit := max(t.timeout, time.Minute)
+	if ownTransport && t.timeout > 0 {
+		limit = t.timeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	// If the official client gives up before its time-out, it was asked to wait longer.
+	e := exchange{retryAt: time.Now().Add(t.timeout)}
+	err := call(e.observe(ctx))
 	if err == nil {
-		return bounded.Result{}
+		return bounded.Result{Retried: !ownTransport && e.answers.Load() > 1}
 	}
-	if partial, ok := partialSuccessIn(err); ok {
-		what := "a warning"
-		if partial.RejectedItems > 0 {
-			what = "a partial refusal"
-		}
-		return bounded.Result{Refused: int(max(partial.RejectedItems, 0)), Err: c.answerError(what, partial.ErrorMessage, remedyLog)}
+	words := err.Error()
+	if withStatus, ok := errors.AsType[grpcError](err); ok {
+		return t.classifyGRPC(withStatus.GRPCStatus())
 	}
-	if e, ok := errors.AsType[*transportError](err); ok {
-		return c.classifyTransport(e)
+	if m := partialSuccess.FindStringSubmatch(words); m != nil {
+		rejected, _ := strconv.Atoi(m[2])
+		return bounded.Result{Refused: rejected, Err: t.answerError(fmt.Sprint("that it rejected ", rejected), m[1], "")}
 	}
-	if e, ok := errors.AsType[*httpError](err); ok {
-		return c.classifyHTTP(e)
+	if m := httpAnswer.FindStringSubmatch(words); m != nil {
+		code, _ := strconv.Atoi(m[1])
+		return t.classifyHTTP(cmp.Or(code, e.status), strings.TrimSuffix(m[2], "(empty)"), time.Until(e.retryAt))
 	}
-	if e, ok := errors.AsType[grpcError](err); ok {
-		return c.classifyGRPC(e.GRPCStatus())
+	_, failedToConnect := errors.AsType[*net.OpError](err)
+	_, unanswered := errors.AsType[net.Error](err) // which an HTTP client's every error is
+	switch {
+	case !failedToConnect && (errors.Is(err, context.DeadlineExceeded) || strings.Contains(words, "export timeout")):
+		return bounded.Result{Retry: true, TooLarge: e.connected.Load() && e.answers.Load() == 0, Err: t.timeoutError()}
+	case unanswered && !errors.Is(err, errNotOTLP), errors.Is(err, io.ErrUnexpectedEOF), ctx.Err() != nil:
+		return bounded.Result{Retry: true, Err: t.transportError(err)}
+	case tooLarge.MatchString(words):
+		return bounded.Result{Refused: bounded.All, TooLarge: true, Err: errors.New("a request is too large for the client's WithMaxRequestSize")}
+	default:
+		return bounded.Result{Refused: bounded.All, Err: t.answerError("with something that is not OTLP, such as a web page", "", t.addressRemedy())}
 	}
-	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
-		return c.classifyTransport(&transportError{cause: err, timedOut: true})
-	}
-	if e, ok := errors.AsType[*url.Error](err); ok {
-		return refused(fmt.Errorf("the HTTP client failed: %w", e.Err)) // without the URL
-	}
-	// The client sent nothing. The usual cause is its own limit on a request's size.
-	return bounded.Result{Refused: bounded.All, Split: true, Err: err}
 }
 
 type grpcError interface {
@@ -56,103 +79,75 @@ type grpcError interface {
 	GRPCStatus() *status.Status
 }
 
-func refused(err error) bounded.Result { return bounded.Result{Refused: bounded.All, Err: err} }
-
-func (c *connection) classifyTransport(e *transportError) bounded.Result {
-	result := bounded.Result{Retry: true, Split: e.connected}
-	if e.timedOut {
-		result.Err = c.timeoutError(e.connected)
-		return result
+func (t *Target) classifyGRPC(st *status.Status) (result bounded.Result) {
+	message, remedy := st.Message(), ""
+	if m := httpAnswerGRPC.FindStringSubmatch(message); m != nil {
+		code, _ := strconv.Atoi(m[1])
+		return t.classifyHTTP(code, "", 0)
 	}
-	why := e.Error()
-	remedy, isSetting := c.connectionRemedy(why)
-	if isSetting {
-		result.Split = false
-	} else if e.connected {
-		remedy = "the collector or a proxy ended the request, as it may on a restart or for a request that is too large; if that lasts, " + remedy
-	}
-	// An error can quote what a server sent back, or come from the user's code that adds credentials.
-	unknownWords := e.connected || c.config.Traces.HTTPClient != nil || strings.Contains(why, "per-RPC creds")
-	_, isNetwork := errors.AsType[*net.OpError](e.cause)
-	_, isTLS := errors.AsType[*tls.CertificateVerificationError](e.cause)
-	if unknownWords && !isNetwork && !isTLS && c.mayCarrySecrets() {
-		why = "no valid answer came"
-	}
-	result.Err = fmt.Errorf("%.300s; %s", why, remedy)
-	return result
-}
-
-func (c *connection) classifyGRPC(st *status.Status) bounded.Result {
-	if e := httpErrorIn(st); e != nil {
-		return c.classifyHTTP(e)
-	}
-	result := bounded.Result{Retry: true, Split: true}
 	hasRetryInfo := false
 	for _, detail := range st.Details() {
 		if info, ok := detail.(*errdetails.RetryInfo); ok {
 			result.Wait, hasRetryInfo = info.GetRetryDelay().AsDuration(), true
 		}
 	}
-	message := st.Message()
-	answer := func(remedy string) error { return c.answerError(st.Code().String(), message, remedy) }
-	// The user's own connection has no interceptor to mark transport errors.
-	if cc := c.config.GRPCConn; cc != nil && st.Code() == codes.Unavailable && cc.GetState() != connectivity.Ready {
-		return c.classifyTransport(&transportError{cause: errors.New("the connection is not ready")})
-	}
 	switch st.Code() {
 	case codes.DeadlineExceeded:
-		result.Err = c.timeoutError(true)
-	case codes.Unavailable:
-		result.Err = answer(remedyUnavailable)
-	case codes.OutOfRange:
-		result.Err = answer(remedyLog + ", and its limit on a request's size")
-	case codes.Canceled, codes.Aborted, codes.DataLoss:
-		result.Err = answer(remedyLog)
-	case codes.ResourceExhausted:
-		if hasRetryInfo {
-			result.Err = answer(remedyRate)
-			break
+		return bounded.Result{Retry: true, Wait: result.Wait, TooLarge: !notConnected.MatchString(message), Err: t.timeoutError()}
+	case codes.Canceled, codes.Aborted, codes.OutOfRange, codes.Unavailable, codes.DataLoss:
+		if result.Retry = true; notConnected.MatchString(message) {
+			result.Err = fmt.Errorf("%.300s; %s", message, t.connectionRemedy(message))
+			return result
 		}
-		result = refused(answer("if requests are too large, " + c.sizeRemedy() + "; or else " + remedyRate))
-		result.Split = saysTooLarge(message)
+	case codes.ResourceExhausted:
+		if result.Retry, remedy = hasRetryInfo, remedyRate; tooLarge.MatchString(message) {
+			result.Retry, result.TooLarge, remedy = false, true, remedySize
+		}
 	case codes.Unauthenticated, codes.PermissionDenied:
-		return refused(c.authError(st.Code().String(), message))
+		message, remedy = "", remedyCredentials
 	case codes.Unimplemented:
-		return refused(answer(c.noReceiverRemedy()))
-	default:
-		return refused(answer(remedyLog))
+		remedy = t.addressRemedy()
+	}
+	if result.Err = t.answerError(st.Code().String(), message, remedy); !result.Retry {
+		result.Refused = bounded.All
 	}
 	return result
 }
 
-func (c *connection) classifyHTTP(e *httpError) bounded.Result {
-	what := strings.TrimSpace(fmt.Sprint(e.code, " ", http.StatusText(e.code)))
-	answer := func(remedy string) error { return c.answerError(what, e.message, remedy) }
-	retry := func(remedy string) bounded.Result {
-		return bounded.Result{Retry: true, Split: true, Wait: e.retryAfter, Err: answer(remedy)}
-	}
+// classifyHTTP takes 0 for a status of which the official client says only that it is retryable.
+func (t *Target) classifyHTTP(code int, message string, wait time.Duration) bounded.Result {
+	what, remedy := fmt.Sprint(code, " ", http.StatusText(code)), ""
+	result := bounded.Result{Refused: bounded.All}
 	switch {
-	case e.code == http.StatusTooManyRequests:
-		return retry(remedyRate)
-	case e.code == http.StatusServiceUnavailable:
-		return retry(remedyUnavailable)
-	case e.code == http.StatusBadGateway, e.code == http.StatusGatewayTimeout:
-		return retry(remedyProxy)
-	case e.code == http.StatusUnauthorized, e.code == http.StatusForbidden:
-		return refused(c.authError(what, e.message))
-	case e.code == http.StatusRequestEntityTooLarge, e.code == http.StatusBadRequest && saysTooLarge(e.message):
-		return bounded.Result{Refused: bounded.All, Split: true, Err: answer(c.sizeRemedy())}
-	case strings.HasPrefix(e.mediaType, "application/grpc"), c.Protocol == GRPC && e.code < http.StatusInternalServerError:
-		return refused(answer(c.protocolRemedy()))
-	case e.code/100 == 2:
-		what += " with " + cmp.Or(map[string]string{"text/html": "a web page", jsonType: "JSON"}[e.mediaType], "a body") + " that is not OTLP"
-		return refused(answer(remedyNotACollector))
-	case e.code/100 == 3:
-		return refused(answer(remedyRedirect))
-	case e.code == http.StatusNotFound, e.code == http.StatusMethodNotAllowed, e.code == http.StatusUnsupportedMediaType:
-		return refused(answer(c.noReceiverRemedy()))
-	case e.code == http.StatusProxyAuthRequired:
-		return refused(answer("give the proxy its credentials in HTTP_PROXY, or list the collector in NO_PROXY"))
+	case code == 0:
+		result, what = bounded.Result{Retry: true}, "429, 502, 503 or 504"
+	case code == http.StatusTooManyRequests:
+		result, remedy = bounded.Result{Retry: true, Wait: wait}, remedyRate
+	case code == http.StatusBadGateway, code == http.StatusServiceUnavailable, code == http.StatusGatewayTimeout:
+		result = bounded.Result{Retry: true, Wait: wait}
+	case code == http.StatusUnauthorized, code == http.StatusForbidden:
+		message, remedy = "", remedyCredentials
+	case code == http.StatusRequestEntityTooLarge, code == http.StatusBadRequest && tooLarge.MatchString(message):
+		result.TooLarge, remedy = true, remedySize
+	case strings.Contains(message, "HTTPS"):
+		remedy = remedyTLS
+	case code < http.StatusBadRequest, code == http.StatusNotFound, code == http.StatusMethodNotAllowed, code == http.StatusUnsupportedMediaType:
+		remedy = t.addressRemedy()
 	}
-	return refused(answer(remedyLog))
+	result.Err = t.answerError(what, message, remedy)
+	return result
+}
+
+// transportError is for an HTTP request that got no answer. Any error but the
+// network's can quote the URL, a server, or the user's code that adds credentials.
+func (t *Target) transportError(err error) error {
+	why := "no valid answer came"
+	if e, ok := errors.AsType[*net.OpError](err); ok {
+		why = e.Error()
+	} else if e, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		why = e.Error()
+	} else if e, ok := errors.AsType[*url.Error](err); ok && !t.mayCarrySecrets() {
+		why = e.Err.Error()
+	}
+	return fmt.Errorf("%.300s; %s", why, t.connectionRemedy(err.Error()))
 }

@@ -12,10 +12,12 @@ import (
 	"unicode"
 
 	"google.golang.org/grpc/resolver"
+
+	"github.com/rocketmqotel/rocketmq-otel/internal/env"
 )
 
-// ErrCredentialsInURL says what of an endpoint the official exporters leave out.
-var ErrCredentialsInURL = errors.New("a user, password or query in the URL is not sent; put credentials in " + prefix + "HEADERS")
+// The official exporters leave these out too.
+var errCredentialsInURL = errors.New("a user, password or query in the URL is not sent; put credentials in " + prefix + "HEADERS")
 
 // An Endpoint is a collector's address, as somebody typed it.
 type Endpoint struct {
@@ -23,12 +25,11 @@ type Endpoint struct {
 	url url.URL
 	// grpcName is set for what only gRPC can dial, such as unix:path or dns:///host.
 	grpcName bool
-	// HasCredentials is set if it had a user or a query; see [ErrCredentialsInURL].
-	HasCredentials bool
 }
 
 // ParseEndpoint reads a URL, a host with or without a port, or a name of gRPC's.
-func ParseEndpoint(raw string) (*Endpoint, error) {
+// source is the option or variable that has it.
+func ParseEndpoint(source, raw string) (*Endpoint, error) {
 	raw = strings.TrimSpace(raw)
 	u, err := url.Parse(raw)
 	if err == nil && resolver.Get(u.Scheme) != nil && strings.Trim(u.Opaque+u.Path, "/") != "" {
@@ -43,10 +44,10 @@ func ParseEndpoint(raw string) (*Endpoint, error) {
 	if u.Scheme != "" && u.Scheme != "http" && u.Scheme != "https" {
 		return nil, fmt.Errorf("%s must start with http:// or https://, for gRPC too", quoteEndpoint(raw))
 	}
-	return &Endpoint{
-		url:            url.URL{Scheme: u.Scheme, Host: strings.ToLower(strings.TrimSuffix(u.Host, ":")), Path: u.Path, RawPath: u.RawPath},
-		HasCredentials: u.User != nil || u.RawQuery != "",
-	}, nil
+	if u.User != nil || u.RawQuery != "" {
+		env.Ignore(source, errCredentialsInURL)
+	}
+	return &Endpoint{url: url.URL{Scheme: u.Scheme, Host: strings.ToLower(strings.TrimSuffix(u.Host, ":")), Path: u.Path, RawPath: u.RawPath}}, nil
 }
 
 var beforePath = regexp.MustCompile(`^([^/]*:/+)?[^/?#]*`)

@@ -2,106 +2,121 @@ package otlp
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace"
-	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
-	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
-	"google.golang.org/protobuf/encoding/protowire"
+	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
+	"github.com/rocketmqotel/rocketmq-otel/internal/encode"
 	"github.com/rocketmqotel/rocketmq-otel/internal/env"
+	"github.com/rocketmqotel/rocketmq-otel/internal/report"
 )
 
 const (
-	// batchBytes stays under a proxy's usual limit of 1 MiB, and far under gRPC's 4.
-	// With its resource, a request fits a buffer of 512 KiB.
-	batchBytes = 504 << 10
-	// concurrency is about as many full requests as the default queue has room for.
-	concurrency = 24
+	// requestBytes stays under a proxy's usual limit of 1 MiB. That is also the
+	// buffer that gRPC takes for any request over 32 KiB, so a few large ones cost least.
+	requestBytes, concurrency = 1000 << 10, 10
+	// A client that has failed for this long is replaced. The new one has a new
+	// connection, and reads DNS and the certificates again.
+	replaceAfter = 10 * time.Second
 )
 
 // Destination returns the lane for spans, and the collector's name in reports.
 // Its key holds everything that the client reads, so that different headers or
 // TLS never share a connection.
-func (c Collector) Destination(ctx context.Context) (name string, _ bounded.Destination) {
-	conn, err := c.connection(Traces)
+func (c Collector) Destination() (name string, _ bounded.Destination) {
+	d := bounded.Destination{RequestBytes: requestBytes, Concurrency: concurrency, ItemLength: encode.SpanLength}
+	t, err := c.Resolve(Traces)
 	if err != nil {
-		return c.Protocol.option(), bounded.Destination{Dial: func() (bounded.Sink, error) { return nil, err }}
+		report.Handle(fmt.Errorf("rocketmq-otel: no spans will be exported: %w", err))
+		d.Key, d.Dial = err.Error(), func() (bounded.Sink, error) { return &nowhere{err}, nil }
+		return "an unknown endpoint", d
 	}
-	key := fmt.Sprintf("otlp %s %q %q %s", conn, conn.Paths, conn.FallbackAddress, c.OptionsID)
-	for _, variable := range env.WithPrefix(prefix) {
-		key += fmt.Sprintf(" %s=%q", variable, env.Get(variable))
+	d.Key = fmt.Sprintf("otlp %s %q %q %s %s", t, t.Path, c.Headers, c.OptionsID, variables())
+	d.Dial = func() (bounded.Sink, error) {
+		s := &sink{collector: c, target: t, variables: variables()}
+		err := s.connect()
+		if err != nil && t.Protocol == HTTP { // which works all the same
+			env.Ignore(prefix+"CERTIFICATE", err)
+			return s, nil
+		}
+		return s, err
 	}
-	return conn.String(), bounded.Destination{
-		Key:         key,
-		BatchBytes:  batchBytes,
-		Concurrency: concurrency,
-		ItemLength: func(spans []byte) int {
-			_, _, n := protowire.ConsumeField(spans)
-			return n
-		},
-		Dial: func() (bounded.Sink, error) {
-			s := c.newSink(conn)
-			return s, s.client.Start(context.WithoutCancel(ctx))
-		},
-	}
+	return t.String(), d
+}
+
+// nowhere is the sink of an endpoint that cannot be read, so that its spans are counted.
+type nowhere struct{ why error }
+
+func (*nowhere) Close() {}
+
+func (n *nowhere) Send(context.Context, []bounded.Batch) bounded.Result {
+	return bounded.Result{Refused: bounded.All, Err: n.why}
 }
 
 type sink struct {
-	conn      *connection
-	client    otlptrace.Client
-	closeIdle func()
+	collector    Collector
+	target       *Target
+	variables    string
+	failingSince atomic.Pointer[time.Time]
+
+	mu     sync.RWMutex // which each request reads
+	client otlptrace.Client
+	own    *http.Client // nil unless the client uses our transport
 }
 
-// newSink puts the user's options before those that were made from them. It
-// switches the official retries off: they give up after ten seconds, and the
-// dispatcher retries for as long as it has room.
-func (c Collector) newSink(conn *connection) *sink {
-	if conn.Protocol == GRPC {
-		target, dialOptions := conn.grpcDial()
-		opts := append([]otlptracegrpc.Option{}, c.GRPC...)
-		opts = append(opts, otlptracegrpc.WithEndpointURL(conn.scheme()+"://"), otlptracegrpc.WithEndpoint(target),
-			otlptracegrpc.WithDialOption(dialOptions...), otlptracegrpc.WithRetry(otlptracegrpc.RetryConfig{}))
-		return &sink{conn, otlptracegrpc.NewClient(opts...), func() {}}
-	}
-	if conn.Insecure && Traces.tlsConfig() != nil {
-		env.Ignore(prefix+"CERTIFICATE", errors.New("the endpoint starts with http://, so it uses no TLS"))
-	}
-	client, closeIdle := conn.httpClient()
-	opts := append([]otlptracehttp.Option{otlptracehttp.WithTLSClientConfig(nil)}, c.HTTP...)
-	opts = append(opts, otlptracehttp.WithEndpointURL(conn.url()), otlptracehttp.WithHTTPClient(client),
-		otlptracehttp.WithRetry(otlptracehttp.RetryConfig{}),
-		otlptracehttp.WithEncoding(otlptracehttp.EncodingProtobuf)) // JSON would drop the encoded spans
-	return &sink{conn, otlptracehttp.NewClient(opts...), closeIdle}
+func (s *sink) connect() error {
+	s.own = s.target.httpClient()
+	s.client = s.collector.newClient(s.target, s.own)
+	return s.client.Start(context.Background())
 }
 
-func (s *sink) Send(ctx context.Context, spans map[string][]byte) bounded.Result {
-	request, err := Request(spans)
-	if err != nil {
-		return refused(err)
+func (s *sink) Send(ctx context.Context, batches []bounded.Batch) bounded.Result {
+	request := make([]*tracepb.ResourceSpans, len(batches))
+	for i, b := range batches {
+		request[i] = encode.ResourceSpans(b.Label, b.Items)
 	}
-	release := func() {
-		for _, rs := range request {
-			rs.ScopeSpans[0].Reset()
-		}
-		bounded.DoneWithItems(ctx)
+	s.replaceFailingClient()
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	start := time.Now()
+	var err error
+	result := s.target.export(ctx, s.own != nil, func(ctx context.Context) error {
+		err = s.client.UploadTraces(ctx, request)
+		return err
+	})
+	// A refusal counts too, as it may come from a host that DNS no longer names.
+	if result.Retry || result.Refused == bounded.All {
+		s.failingSince.CompareAndSwap(nil, &start)
+	} else {
+		s.failingSince.Store(nil)
 	}
-	return s.conn.classify(s.client.UploadTraces(context.WithValue(ctx, releaseKey{}, release), request))
+	if ctx.Err() != nil && result.Retry && !strings.Contains(err.Error(), "retry-able") {
+		result.Err = nil // the lane has stopped, and the official client had met no failure before that
+	}
+	return result
 }
 
-type releaseKey struct{}
-
-// releaseSpans empties the request, once the client has encoded it for the last time.
-func releaseSpans(ctx context.Context) {
-	if release, ok := ctx.Value(releaseKey{}).(func()); ok {
-		release()
+func (s *sink) replaceFailingClient() {
+	since := s.failingSince.Load()
+	// If the program has changed the variables, their key is meant for another collector.
+	if since != nil && time.Since(*since) >= replaceAfter && s.failingSince.CompareAndSwap(since, nil) && variables() == s.variables {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.Close()
+		_ = s.connect() // which fails as it did at first, if at all
 	}
 }
 
 // Close ignores errors, as no request is left to fail.
 func (s *sink) Close() {
-	_ = s.client.Stop(context.Background())
-	s.closeIdle()
+	if _ = s.client.Stop(context.Background()); s.own != nil {
+		s.own.CloseIdleConnections()
+	}
 }

@@ -1,15 +1,19 @@
-// Package otlp finds the collector, and ships encoded spans to it through
-// the official OTLP clients.
+// Package otlp finds the collector, sends to it through the official OTLP
+// clients, and reads their answers. They read the variables for TLS, headers and
+// compression themselves, and the user's options for them are never looked into.
 package otlp
 
 import (
 	"cmp"
+	"fmt"
 	"net"
 	"net/url"
-	"slices"
+	"strconv"
 	"strings"
+	"time"
 
-	"google.golang.org/grpc/resolver"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/env"
 )
@@ -23,129 +27,120 @@ const (
 	HTTP Protocol = "HTTP"
 )
 
-func (p Protocol) option() string { return "otelmq.With" + strings.ToUpper(string(p)) }
-
-// A Target is where one signal goes.
-type Target struct {
-	Signal   Signal
+// A Collector is what the program's options say of the collector.
+type Collector struct {
+	Endpoint *Endpoint
 	Protocol Protocol
-	Insecure bool   // plain text
-	Address  string // host and port, or a name of gRPC's
-
-	// Some endpoints can be read in more than one way.
-	FallbackAddress string   // for gRPC, if Address takes no connection
-	Paths           []string // for HTTP, escaped; each is tried if those before are not found
-
-	isDefault      bool   // nobody named an endpoint
-	protocolSource string // the option or variable that chose it, if one did
+	Headers  map[string]string
+	// The client options reach only spans.
+	GRPC []otlptracegrpc.Option
+	HTTP []otlptracehttp.Option
+	// OptionsID stands for the client options, which cannot be compared. It is empty without any.
+	OptionsID string
 }
 
-// Resolve combines what the program chose, which may be nothing, with the
-// environment.
-func Resolve(signal Signal, protocol Protocol, endpoint *Endpoint) Target {
+// A Target is where one signal goes, unless client options say otherwise.
+type Target struct {
+	Protocol Protocol
+	// Origin is a scheme, a host and perhaps a port, or a name of gRPC's.
+	Origin string
+	// Path is for HTTP, and escaped. Some vendors put a key in it.
+	Path string
+
+	signal     Signal
+	address    string // Origin without http:// or https://
+	scheme     string // http means plain text
+	timeout    time.Duration
+	headers    map[string]string
+	hasOptions bool
+}
+
+// Resolve combines the options with the environment. It fails for an endpoint that
+// cannot be read: any other address would get the key that was meant for that one.
+func (c Collector) Resolve(signal Signal) (*Target, error) {
 	// A signal's own variable is a whole URL, and the others are a base. Metrics
-	// often go elsewhere than traces, so theirs outranks the program's choice.
-	named, variable := lookup(signal, "ENDPOINT", readEndpoint)
-	whole := variable == signal.Variable("ENDPOINT") && (endpoint == nil || signal == Metrics)
-	if whole || endpoint == nil {
-		endpoint = named
+	// often go elsewhere than spans, so theirs outranks the program's choice.
+	endpoint, variable := c.Endpoint, prefix+"ENDPOINT"
+	whole := env.Get(signal.Variable("ENDPOINT")) != "" && (endpoint == nil || signal == Metrics)
+	if whole {
+		endpoint, variable = nil, signal.Variable("ENDPOINT")
 	}
-	t := Target{Signal: signal, Protocol: protocol, isDefault: endpoint == nil, protocolSource: protocol.option()}
-	endpoint = cmp.Or(endpoint, &Endpoint{url: url.URL{Host: "localhost"}})
-	u := &endpoint.url
-	insecure, _ := lookup(signal, "INSECURE", readBool)
-	if endpoint.grpcName {
-		t.Protocol, t.protocolSource, t.Address = GRPC, "", u.String()
-		t.Insecure = insecure == "true" || insecure == "" && strings.HasPrefix(u.Scheme, "unix")
-		return t
-	}
-	if protocol == "" || whole && signal == Metrics {
-		t.chooseProtocol(u)
-	}
-	// Headers often hold a token, so plain text is guessed only on this host.
-	t.Insecure = u.Scheme == "http" || u.Scheme == "" &&
-		(insecure == "true" || insecure == "" && isLoopback(u.Hostname()) && !signal.hasCertificate())
-	t.chooseAddress(u)
-	if t.Protocol == HTTP {
-		t.Paths = signal.paths(u.EscapedPath(), whole)
-	}
-	return t
-}
-
-func (t *Target) chooseProtocol(u *url.URL) {
-	named, variable := lookup(t.Signal, "PROTOCOL", readProtocol)
-	t.Protocol, t.protocolSource = HTTP, ""
-	looksLikeGRPC := u.Port() == "4317" || u.Port() != "4318" && strings.Trim(u.Path, "/") == ""
-	if named == "grpc" || named == "" && looksLikeGRPC {
-		t.Protocol = GRPC
-	}
-	if named != "" {
-		t.protocolSource = variable + "=" + env.Get(variable)
-	}
-}
-
-func (t *Target) chooseAddress(u *url.URL) {
-	t.Address = u.Host
-	if u.Port() != "" || u.Scheme != "" && t.Protocol == HTTP {
-		return
-	}
-	port := map[string]string{"http": "80", "https": "443"}[u.Scheme]
-	port = cmp.Or(port, map[Protocol]string{GRPC: "4317", HTTP: "4318"}[t.Protocol])
-	t.Address = net.JoinHostPort(u.Hostname(), port)
-	// The official exporter leaves a missing port to gRPC, which takes 443.
-	if t.Protocol == GRPC && port != "443" && !t.isDefault {
-		t.FallbackAddress = net.JoinHostPort(u.Hostname(), "443")
-	}
-}
-
-// paths returns the readings of an endpoint's path, the likeliest first.
-func (s Signal) paths(typed string, whole bool) (paths []string) {
-	add := func(readings ...string) {
-		for _, path := range readings {
-			if path != "" && !slices.Contains(paths, path) {
-				paths = append(paths, path)
-			}
+	if endpoint == nil {
+		var err error
+		if endpoint, err = ParseEndpoint(variable, cmp.Or(env.Get(variable), "localhost")); err != nil {
+			return nil, fmt.Errorf("%s: %w", variable, err)
 		}
 	}
-	trimmed, standard := strings.TrimRight(typed, "/"), "/v1/"+s.word()
-	if whole {
-		add(cmp.Or(typed, "/"), cmp.Or(trimmed, standard))
-		return paths
+	milliseconds, _ := strconv.Atoi(cmp.Or(signal.lookup("TIMEOUT"), "10000"))
+	t := &Target{
+		Protocol: c.Protocol, signal: signal, scheme: "https", headers: c.Headers,
+		timeout: time.Duration(milliseconds) * time.Millisecond, hasOptions: signal == Traces && c.OptionsID != "",
 	}
-	if strings.HasSuffix(trimmed, "/v1/traces") || strings.HasSuffix(trimmed, "/otlp/traces") { // the second is Alibaba Cloud's
-		add(s.pathBeside(trimmed))
+	u := &endpoint.url
+	if t.isPlainText(u) {
+		t.scheme = "http"
 	}
-	add(strings.TrimSuffix(typed, "/") + standard) // as the official exporters read a base
-	if trimmed != "" {                             // a server's root often says yes to anything
-		add(s.pathBeside(typed))
+	if endpoint.grpcName {
+		t.Protocol, t.address, t.Origin = GRPC, u.String(), u.String()
+		return t, nil
 	}
-	return paths
+	if t.Protocol == "" || whole && signal == Metrics {
+		t.Protocol = signal.protocol(u)
+	}
+	if t.address = u.Host; u.Port() == "" && (u.Scheme == "" || t.Protocol == GRPC) {
+		port := cmp.Or(map[string]string{"http": "80", "https": "443"}[u.Scheme], map[Protocol]string{GRPC: "4317", HTTP: "4318"}[t.Protocol])
+		t.address = net.JoinHostPort(u.Hostname(), port)
+	}
+	if t.Origin = t.scheme + "://" + t.address; t.Protocol == HTTP {
+		t.Path = signal.path(u.EscapedPath(), whole)
+	}
+	return t, nil
 }
 
-// pathBeside returns the signal's path where that of traces is known, or "".
-func (s Signal) pathBeside(traces string) string {
-	if s == Traces {
-		return traces
+// isPlainText assumes it only for this host, as headers often hold a key. Client
+// options may name any host, so with them the user has to ask for it.
+func (t *Target) isPlainText(u *url.URL) bool {
+	if u.Scheme == "http" || u.Scheme == "https" {
+		return u.Scheme == "http"
 	}
-	if base, ok := strings.CutSuffix(traces, "/traces"); ok {
-		return base + "/" + s.word()
+	if insecure := t.signal.lookup("INSECURE"); insecure != "" {
+		return insecure == "true"
 	}
-	return ""
+	return strings.HasPrefix(u.Scheme, "unix") || u.Scheme == "" && isLoopback(u.Hostname()) && !t.hasOptions && !t.signal.hasCertificate()
 }
 
-// origin leaves out the path, where some vendors put a key.
-func (t Target) origin() string {
-	if scheme, _, _ := strings.Cut(t.Address, ":"); t.Protocol == GRPC && resolver.Get(scheme) != nil {
-		return t.Address
+func (s Signal) protocol(u *url.URL) Protocol {
+	named := s.lookup("PROTOCOL")
+	if named == "grpc" || named == "" && (u.Port() == "4317" || u.Port() != "4318" && strings.Trim(u.Path, "/") == "") {
+		return GRPC
 	}
-	return t.scheme() + "://" + t.Address
+	return HTTP
 }
 
-func (t Target) scheme() string {
-	if t.Insecure {
-		return "http"
+func (s Signal) path(typed string, whole bool) string {
+	trimmed := strings.TrimRight(typed, "/")
+	switch {
+	case whole && strings.HasSuffix(trimmed, "/v1/"+s.word()):
+		return trimmed
+	case whole:
+		return cmp.Or(typed, "/")
+	case strings.HasSuffix(trimmed, "/v1/traces"), strings.HasSuffix(trimmed, "/otlp/traces"): // the second is Alibaba Cloud's
+		return strings.TrimSuffix(trimmed, "traces") + s.word()
+	default:
+		return strings.TrimSuffix(typed, "/") + "/v1/" + s.word()
 	}
-	return "https"
 }
 
-func (t Target) String() string { return t.origin() + " (" + string(t.Protocol) + ")" }
+// String names the target in reports.
+func (t *Target) String() string {
+	if t.hasOptions {
+		return fmt.Sprintf("%s (%s, unless the client's options name another address)", t.Origin, t.Protocol)
+	}
+	return fmt.Sprintf("%s (%s)", t.Origin, t.Protocol)
+}
+
+// mayCarrySecrets reports whether a request may hold a credential: in a header,
+// in its path, or added by a client option.
+func (t *Target) mayCarrySecrets() bool {
+	return t.hasOptions || len(t.headers) > 0 || t.signal.isSet("HEADERS") || strings.Trim(strings.TrimSuffix(t.Path, "/v1/"+t.signal.word()), "/") != ""
+}

@@ -1,7 +1,6 @@
 package otlp_test
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 	"testing"
@@ -18,6 +17,7 @@ func TestResolve(t *testing.T) {
 	for _, row := range []struct {
 		endpoint  string // of the option
 		protocol  otlp.Protocol
+		options   string // not empty if there are client options
 		variables string
 		traces    string
 		metrics   string // if it is more than the path that differs
@@ -26,7 +26,16 @@ func TestResolve(t *testing.T) {
 		{protocol: otlp.HTTP, traces: "HTTP http://localhost:4318/v1/traces"},
 		{variables: "PROTOCOL=http/protobuf", traces: "HTTP http://localhost:4318/v1/traces"},
 		{variables: "INSECURE=false", traces: "gRPC https://localhost:4317"},
-		{variables: "ENDPOINT=4317", traces: "gRPC http://localhost:4317"},
+
+		{variables: "ENDPOINT=4317", traces: "nowhere"},
+		{variables: "ENDPOINT=http://a:4317 TRACES_ENDPOINT=grpcs://b", traces: "nowhere", metrics: "gRPC http://a:4317"},
+		{variables: "ENDPOINT=http://a:4317 METRICS_ENDPOINT=grpcs://b", traces: "gRPC http://a:4317", metrics: "nowhere"},
+		{endpoint: "http://a:4317", variables: "ENDPOINT=4317 TRACES_ENDPOINT=4317", traces: "gRPC http://a:4317"},
+
+		{options: "1", traces: "gRPC https://localhost:4317", metrics: "gRPC http://localhost:4317"},
+		{options: "1", variables: "ENDPOINT=localhost:4317", traces: "gRPC https://localhost:4317", metrics: "gRPC http://localhost:4317"},
+		{options: "1", variables: "ENDPOINT=localhost:4317 INSECURE=True", traces: "gRPC http://localhost:4317"},
+		{options: "1", endpoint: "http://localhost:4317", traces: "gRPC http://localhost:4317"},
 
 		{endpoint: "http://jaeger:4317/", traces: "gRPC http://jaeger:4317"},
 		{endpoint: "http://jaeger:4317/v1/traces", traces: "gRPC http://jaeger:4317"},
@@ -50,6 +59,7 @@ func TestResolve(t *testing.T) {
 		{endpoint: "[::1]", traces: "gRPC http://[::1]:4317"},
 		{endpoint: "localhost", variables: "CERTIFICATE=ca.pem", traces: "gRPC https://localhost:4317"},
 
+		{variables: "TRACES_ENDPOINT=http://a/v1/traces/", traces: "HTTP http://a/v1/traces", metrics: "gRPC http://localhost:4317"},
 		{variables: "TRACES_ENDPOINT=http://a/spans", traces: "HTTP http://a/spans", metrics: "gRPC http://localhost:4317"},
 		{variables: "ENDPOINT=http://a:4318 TRACES_ENDPOINT=http://b:4318", traces: "HTTP http://b:4318/", metrics: "HTTP http://a:4318/v1/metrics"},
 		{endpoint: "http://a:4317", protocol: otlp.GRPC, variables: "TRACES_ENDPOINT=http://b METRICS_ENDPOINT=http://c/m",
@@ -61,10 +71,12 @@ func TestResolve(t *testing.T) {
 				t.Setenv("OTEL_EXPORTER_OTLP_"+name, value)
 			}
 			resolve := func(signal otlp.Signal) string {
-				endpoint, _ := otlp.ParseEndpoint(row.endpoint) // nil if there is none
-				target := otlp.Resolve(signal, row.protocol, endpoint)
-				where := strings.TrimSuffix(target.String(), " ("+string(target.Protocol)+")")
-				return fmt.Sprint(target.Protocol, " ", where, cmp.Or(target.Paths...))
+				endpoint, _ := otlp.ParseEndpoint("test", row.endpoint) // nil if there is none
+				target, err := otlp.Collector{Endpoint: endpoint, Protocol: row.protocol, OptionsID: row.options}.Resolve(signal)
+				if err != nil {
+					return "nowhere"
+				}
+				return fmt.Sprint(target.Protocol, " ", target.Origin, target.Path)
 			}
 			if row.metrics == "" {
 				row.metrics = strings.Replace(row.traces, "/v1/traces", "/v1/metrics", 1)
@@ -82,7 +94,7 @@ func TestBadEndpoints(t *testing.T) {
 		"must start with http://": {"grpc://a:4317", "tcp://a/SECRET"},
 	} {
 		for _, endpoint := range endpoints {
-			_, err := otlp.ParseEndpoint(endpoint)
+			_, err := otlp.ParseEndpoint("test", endpoint)
 			require.ErrorContains(t, err, words, endpoint)
 			assert.NotContains(t, err.Error(), "SECRET")
 		}

@@ -90,10 +90,10 @@ func (c *Cluster) Destination() bounded.Destination {
 		key += fmt.Sprintf(" %p", c.resolver) // two resolvers may describe themselves alike
 	}
 	return bounded.Destination{
-		Key:        key,
-		BatchBytes: batchBytes,
+		Key:          key,
+		RequestBytes: batchBytes,
 		Dial: func() (bounded.Sink, error) {
-			return &sink{Cluster: c, missing: map[string]time.Time{}, stored: map[string]string{}}, nil
+			return &sink{Cluster: c, missing: map[string]time.Time{}}, nil
 		},
 	}
 }

@@ -1,7 +1,6 @@
 package tracetopic
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -27,8 +26,6 @@ type sink struct {
 	nameServers clientcompat.NameServers
 
 	missing map[string]time.Time // when each topic was found not to be there
-	// By suffix, the parts of a batch that a retry of the rest must not repeat.
-	stored map[string]string
 }
 
 // connect waits for the first batch, so that a resolver that is down fails no start.
@@ -51,28 +48,18 @@ func (s *sink) connect() error {
 	return p.Start()
 }
 
-func (s *sink) Send(ctx context.Context, bySuffix map[string][]byte) (total bounded.Result) {
+// Send gets one batch, whose label is what follows the trace topic's name.
+func (s *sink) Send(ctx context.Context, request []bounded.Batch) bounded.Result {
 	if s.producer == nil {
 		if err := s.connect(); err != nil {
 			return unreachable(err)
 		}
 	}
-	for suffix, items := range bySuffix {
-		if s.stored[suffix] == string(items) {
-			continue
-		}
-		switch result := s.send(ctx, s.topic+suffix, items); {
-		case result.Retry:
-			return result
-		case result.Err != nil:
-			total.Err = result.Err
-			total.Refused += bytes.Count(items, []byte(itemEnd)) / 2
-		case len(bySuffix) > 1:
-			s.stored[suffix] = string(items)
-		}
+	result := s.send(ctx, s.topic+request[0].Label, request[0].Items)
+	if result.Err != nil && !result.Retry {
+		result.Refused = bounded.All
 	}
-	clear(s.stored)
-	return total
+	return result
 }
 
 func (s *sink) send(ctx context.Context, topic string, items []byte) bounded.Result {

@@ -1,4 +1,4 @@
-package otlp_test
+package encode_test
 
 import (
 	"context"
@@ -21,7 +21,7 @@ import (
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/otlp"
+	"github.com/rocketmqotel/rocketmq-otel/internal/encode"
 )
 
 func TestRandomSpansDecodeAsTheStockExportersDo(t *testing.T) {
@@ -64,14 +64,16 @@ func requireSame(t *testing.T, stubs tracetest.SpanStubs) {
 	stock := new(capture)
 	require.NoError(t, otlptrace.NewUnstarted(stock).ExportSpans(t.Context(), spans))
 
-	var origins otlp.Origins
+	var origins encode.Origins
 	byLabel := map[string][]byte{}
 	for _, s := range spans {
 		label := origins.Label(s.Resource(), s.InstrumentationScope())
-		byLabel[label] = otlp.AppendSpan(byLabel[label], s)
+		byLabel[label] = encode.AppendSpan(byLabel[label], s)
 	}
-	ours, err := otlp.Request(byLabel)
-	require.NoError(t, err)
+	var ours []*tracepb.ResourceSpans
+	for label, spans := range byLabel {
+		ours = append(ours, encode.ResourceSpans(label, spans))
+	}
 
 	want, got := receive(t, stock.request), receive(t, ours)
 	require.Equal(t, len(spans), len(got))

@@ -1,4 +1,6 @@
-package otlp
+// Package encode writes spans as OTLP bytes, without the tree of structs that
+// the stock exporter builds first.
+package encode
 
 import (
 	"time"
@@ -31,8 +33,7 @@ const (
 	statusMessage, statusCode                           = 2, 3
 )
 
-// AppendSpan appends s as one more element of a ScopeSpans' spans. The stock
-// exporter first builds a tree of structs, which costs more than making the span did.
+// AppendSpan appends s as one more element of a ScopeSpans' spans.
 func AppendSpan(b []byte, s sdktrace.ReadOnlySpan) []byte {
 	b, start := open(b, scopeSpansSpans, 2)
 	sc, parent := s.SpanContext(), s.Parent()
@@ -41,6 +42,12 @@ func AppendSpan(b []byte, s sdktrace.ReadOnlySpan) []byte {
 	b = appendEventsAndLinks(b, s)
 	b = appendCount(b, spanDroppedLinks, s.DroppedLinks())
 	return finish(appendStatus(b, s.Status()), start, 2)
+}
+
+// SpanLength returns the length of the first of some encoded spans.
+func SpanLength(spans []byte) int {
+	_, _, n := protowire.ConsumeField(spans)
+	return n
 }
 
 func appendHeader(b []byte, sc, parent *trace.SpanContext, name string, kind trace.SpanKind, start, end time.Time) []byte {

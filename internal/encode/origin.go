@@ -1,4 +1,4 @@
-package otlp
+package encode
 
 import (
 	"sync"
@@ -65,17 +65,11 @@ func (o origin) encode() string {
 	return string(finish(b, scopes, 1))
 }
 
-// Request returns what the official clients upload. The spans stay encoded, as
-// unknown fields, which protobuf copies out as they are.
-func Request(byLabel map[string][]byte) ([]*tracepb.ResourceSpans, error) {
-	var request []*tracepb.ResourceSpans
-	for label, spans := range byLabel {
-		rs := new(tracepb.ResourceSpans)
-		if err := proto.Unmarshal([]byte(label), rs); err != nil {
-			return nil, err
-		}
-		rs.ScopeSpans[0].ProtoReflect().SetUnknown(spans)
-		request = append(request, rs)
-	}
-	return request, nil
+// ResourceSpans returns what the official clients upload. The spans stay encoded,
+// as unknown fields, which protobuf copies out as they are.
+func ResourceSpans(label string, spans []byte) *tracepb.ResourceSpans {
+	rs := new(tracepb.ResourceSpans)
+	_ = proto.Unmarshal([]byte(label), rs) // which Label wrote
+	rs.ScopeSpans[0].ProtoReflect().SetUnknown(spans)
+	return rs
 }

@@ -1,4 +1,4 @@
-package otlp
+package encode
 
 import (
 	"math"
