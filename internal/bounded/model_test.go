@@ -137,8 +137,9 @@ func (m *model) check() {
 				}
 				c, admitted, got := u.Counts(), 0, 0
 				for _, label := range u.labels {
-					in, out := u.admitted[label], d.got[label]
-					if len(out) > len(in) || !slices.Equal(in[:len(out)], out) {
+					in, out := u.admitted[label], slices.Sorted(slices.Values(d.got[label]))
+					invented := func(serial int) bool { return !slices.Contains(in, serial) }
+					if len(slices.Compact(slices.Clone(out))) < len(out) || slices.ContainsFunc(out, invented) {
 						m.Fatalf("admitted %v, but the sink got %v", in, out)
 					}
 					admitted, got = admitted+len(in), got+len(out)

@@ -115,7 +115,9 @@ func (l *lane) note(r *request, result Result, took time.Duration) {
 		if l.waitEnd = latest(l.waitEnd, time.Now().Add(min(result.Wait, maxWait))); current {
 			l.failed()
 		}
-		l.suspect(r.batches)
+		if l.suspects = nil; !smaller {
+			l.suspect(r.batches)
+		}
 		l.Observer.Stalled(result.Err)
 		l.sendNow()
 	case smaller:
@@ -138,7 +140,7 @@ func (l *lane) suspect(failed []*batch) {
 	if head.failingSince.IsZero() {
 		head.failingSince = time.Now()
 	}
-	if l.suspects = nil; head.giant || time.Since(head.failingSince) >= suspectAfter {
+	if head.giant || time.Since(head.failingSince) >= suspectAfter {
 		l.suspects = failed
 	}
 	for _, b := range l.suspects {
