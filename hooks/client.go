@@ -2,14 +2,17 @@ package hooks
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 
+	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
 	"github.com/rocketmqotel/rocketmq-otel/internal/dedupe"
+	"github.com/rocketmqotel/rocketmq-otel/internal/isolate"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 	"github.com/rocketmqotel/rocketmq-otel/internal/report"
 )
@@ -62,6 +65,7 @@ func warnOfBuiltInTrace(c clientcompat.Settings) {
 // A template is built once for each kind of operation and topic.
 type template struct {
 	*operation.Template
+	client       *client
 	startOptions []trace.SpanStartOption // the kind, and then the labels
 	scope        dedupe.Key
 	series       series
@@ -82,8 +86,28 @@ func (c *client) template(kind operation.Kind, topic string) *template {
 		}
 		t := operation.NewTemplate(kind, &c.Settings, topic)
 		options := []trace.SpanStartOption{trace.WithSpanKind(t.SpanKind), trace.WithAttributes(t.Labels...)}
-		cached, _ = c.templates[kind].LoadOrStore(topic, &template{Template: t, startOptions: options, scope: c.scope.With(topic)})
+		cached, _ = c.templates[kind].LoadOrStore(topic, &template{Template: t, client: c, startOptions: options, scope: c.scope.With(topic)})
 	}
 	c.latest[kind].Store(cached.(*template))
 	return cached.(*template)
+}
+
+// isolate returns the name that a broadcast consumer holds, or nil.
+func (h *Hooks) isolate(options clientcompat.Options) *isolate.Name {
+	if !h.isolated {
+		return nil
+	}
+	return isolate.Client(options)
+}
+
+// newConsumer calls construct with opts and a last one, which sets the client's
+// instance name and calls then.
+func newConsumer[C any](
+	h *Hooks, construct func(...consumer.Option) (C, error), opts []consumer.Option, then func(clientcompat.Options),
+) (inner C, name *isolate.Name, err error) {
+	inner, err = construct(append(slices.Clip(opts), clientcompat.ConsumerOption(func(o clientcompat.Options) {
+		name = h.isolate(o)
+		then(o)
+	}))...)
+	return inner, name, name.ReleaseIfFailed(err)
 }

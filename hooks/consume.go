@@ -4,19 +4,20 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/dedupe"
+	"github.com/rocketmqotel/rocketmq-otel/internal/inflight"
+	"github.com/rocketmqotel/rocketmq-otel/internal/keep"
 	"github.com/rocketmqotel/rocketmq-otel/internal/message"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
 
 // A consume is one operation of a consumer: a handler's call, a pull or an ACK.
 type consume struct {
-	runningOperation
+	running    inflight.Operation
 	client     *client
 	deliveries []delivery     // of the messages that pass the filter
 	span       *operationSpan // batch or, in a handler's call with one message, that delivery's
@@ -27,20 +28,24 @@ type consume struct {
 	// delivers is false for an ACK whose messages got their spans when they were polled.
 	delivers bool
 	// awaitsAck says that the messages have no outcome yet, nor any records.
-	awaitsAck bool
-	thinned   bool
-	stuckAt   time.Duration // the handler's age at its latest stuck span
+	awaitsAck      bool
+	thinned        bool
+	wroteSubBefore bool
 }
 
 // A delivery is one message in a consumer's hands.
 type delivery struct {
 	operationSpan
+	source          *primitive.Message
 	consumer        *template       // the consume's operation on this message's topic
 	carried         context.Context // what the message carries
 	origin          trace.SpanContext
 	storedAt        int64
 	fromDeadLetters bool
 }
+
+// continuesTrace reports whether the message's span is a child of the sender's.
+func (d *delivery) continuesTrace() bool { return d.origin.IsValid() && !d.client.linksOnly }
 
 var consumes = sync.Pool{New: func() any { return new(consume) }}
 
@@ -49,7 +54,7 @@ var consumes = sync.Pool{New: func() any { return new(consume) }}
 // of its own, and each message a deliver span in its own trace.
 func (c *client) newConsume(ctx context.Context, kind operation.Kind, msgs []*primitive.MessageExt) *consume {
 	k := consumes.Get().(*consume)
-	k.client, k.owner, k.parent, k.delivers = c, k, ctx, true
+	k.client, k.parent, k.delivers = c, ctx, true
 	k.deliveries = slices.Grow(k.deliveries, len(msgs))
 	single, metered := kind == operation.Process && len(msgs) == 1, c.metrics.measuresConsumes(ctx)
 	base, deliveryKind := ctx, kind
@@ -63,10 +68,11 @@ func (c *client) newConsume(ctx context.Context, kind operation.Kind, msgs []*pr
 		k.deliveries = k.deliveries[:len(k.deliveries)+1]
 		d, topic := &k.deliveries[len(k.deliveries)-1], c.topicOf(msg)
 		d.init(c, deliveryKind, topic, metered)
-		d.consumer, d.Exposed = c.template(kind, topic), kind == operation.Process
+		d.consumer, d.exposed = c.template(kind, topic), kind == operation.Process
 		d.carried = c.extract(base, &k.reader, &msg.Message)
 		d.origin, d.storedAt, d.fromDeadLetters = trace.SpanContextFromContext(d.carried), msg.StoreTimestamp, isDeadLetter(msg)
-		d.readStored(k.reader.Properties, msg)
+		d.source = &msg.Message
+		d.readStored(msg)
 	}
 	if len(k.deliveries) == 0 {
 		k.recycle()
@@ -76,7 +82,7 @@ func (c *client) newConsume(ctx context.Context, kind operation.Kind, msgs []*pr
 	if k.span = &first.operationSpan; !single {
 		k.span = &k.batch
 		k.batch.init(c, kind, first.Topic, metered)
-		k.batch.BatchCount, k.batch.Exposed = len(msgs), first.Exposed
+		k.batch.BatchCount, k.batch.exposed = len(msgs), first.exposed
 		k.batch.Location = operation.Location{Broker: first.Location.Broker, Queue: first.Location.Queue, HasQueue: first.Location.HasQueue}
 	}
 	return k
@@ -84,10 +90,7 @@ func (c *client) newConsume(ctx context.Context, kind operation.Kind, msgs []*pr
 
 func (k *consume) recycle() {
 	clear(k.deliveries)
-	clear(k.reader.Properties)
-	deliveries, properties := k.deliveries[:0], k.reader.Properties[:0]
-	*k = consume{}
-	k.deliveries, k.reader.Properties = deliveries, properties
+	*k = consume{deliveries: k.deliveries[:0]}
 	consumes.Put(k)
 }
 
@@ -105,14 +108,7 @@ func (k *consume) startSpans() {
 		return
 	}
 	d.Links = linkTo(d.origin)
-	d.start(withoutParent(d.carried))
-}
-
-func linkTo(sc trace.SpanContext) []operation.Link {
-	if !sc.IsValid() {
-		return nil
-	}
-	return []operation.Link{{SpanContext: sc}}
+	d.start(asRoot(d.carried))
 }
 
 func (k *consume) measureArrivals() {
@@ -123,25 +119,21 @@ func (k *consume) measureArrivals() {
 
 // end ends the spans. The consume must not be used again.
 func (k *consume) end(o consumeOutcome) {
-	if k.claim() {
+	if k.running.Claim() {
 		k.finish(&o)
-		k.remove()
+		k.running.Done()
 		k.recycle()
 	}
 }
 
-func (k *consume) abort(failure operation.Failure) {
-	if failure.Type == operation.Interrupted {
-		for i := range k.deliveries {
-			k.deliveries[i].source = nil // which the handler still has
-		}
-	}
-	k.finish(&consumeOutcome{failure: failure})
+func (k *consume) fail(o operation.Outcome) {
+	k.end(consumeOutcome{failure: o.Failure, exception: o.Exception})
 }
+func (k *consume) Interrupt() { k.finish(&consumeOutcome{failure: interrupted}) }
 
 func (k *consume) finish(o *consumeOutcome) {
 	m := &k.client.metrics
-	if k.handler != nil {
+	if k.span.Kind == operation.Process {
 		k.span.recordDuration(m.processDuration, o.failure)
 	}
 	for i := range k.deliveries {
@@ -164,12 +156,13 @@ func (k *consume) finish(o *consumeOutcome) {
 	} else if o.failure.Type == operation.Interrupted {
 		records = k.subBefore() // a SubAfter has no way to say that the outcome is unknown
 	}
+	event := keep.Event{Final: k.batch.Outcome.DeadLetter || o.failure == interrupted}
 	if k.isBatch() {
-		k.endBatchSpan(o)
+		k.endBatchSpan(o, &event)
 	}
 	for i := range k.deliveries {
 		if d := &k.deliveries[i]; k.delivers {
-			d.end(records)
+			d.end(records, &event)
 		} else {
 			d.handOver(records)
 		}

@@ -2,12 +2,11 @@ package hooks
 
 import (
 	"context"
-	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
-	"go.opentelemetry.io/otel/trace/noop"
 
+	"github.com/rocketmqotel/rocketmq-otel/internal/keep"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
 
@@ -24,7 +23,7 @@ func (k *consume) startBatchSpans() {
 	case batch.Kind != operation.Process:
 		batch.start(k.parent)
 	case linksOnly:
-		batch.start(withoutParent(k.parent))
+		batch.start(asRoot(k.parent))
 	default:
 		batch.start(sampledLike(k.parent, batch.Links))
 	}
@@ -34,7 +33,7 @@ func (k *consume) startBatchSpans() {
 		switch d := &k.deliveries[i]; {
 		case !k.delivers:
 			d.shareSpan(batch)
-		case linksOnly || !d.origin.IsValid():
+		case !d.continuesTrace():
 			d.Links = linkTo(d.origin)
 			d.start(trace.ContextWithSpan(d.carried, batch.span))
 		default:
@@ -46,18 +45,15 @@ func (k *consume) startBatchSpans() {
 
 // endBatchSpan comes before the messages' spans end. If it is kept as a new span,
 // theirs then lead to that one.
-func (k *consume) endBatchSpan(o *consumeOutcome) {
+func (k *consume) endBatchSpan(o *consumeOutcome, event *keep.Event) {
 	batch, now := &k.batch, time.Now()
 	batch.Outcome.Result, batch.Outcome.Failure, batch.Outcome.Exception = o.result, o.failure, o.exception
 	started := batch.SpanContext.SpanID()
-	batch.end(0)
+	batch.end(0, event)
 	for i := range k.deliveries {
 		d := &k.deliveries[i]
-		if d.Duration = now.Sub(d.Start); d.Parent.SpanID() == started {
-			d.Parent = batch.SpanContext
-		} else if len(d.Links) > 0 && d.Links[0].SpanContext.SpanID() == started {
-			d.Links[0].SpanContext = batch.SpanContext
-		}
+		d.Duration = now.Sub(d.Start)
+		d.follow(started, batch.SpanContext)
 	}
 }
 
@@ -65,7 +61,7 @@ func (k *consume) endBatchSpan(o *consumeOutcome) {
 func (d *delivery) shareSpan(shared *operationSpan) {
 	d.ctx, d.pipeline, d.traced = shared.ctx, shared.pipeline, shared.traced
 	d.Start, d.SpanContext = shared.Start, shared.SpanContext
-	if d.origin.IsValid() && !d.client.linksOnly {
+	if d.continuesTrace() {
 		d.SpanContext = d.SpanContext.WithTraceID(d.origin.TraceID()) // an ack's span is in the caller's trace
 	}
 }
@@ -74,7 +70,7 @@ func (d *delivery) shareSpan(shared *operationSpan) {
 // messages is. If none has a context, the sampler decides.
 func sampledLike(ctx context.Context, messages []operation.Link) context.Context {
 	if len(messages) == 0 {
-		return withoutParent(ctx)
+		return asRoot(ctx)
 	}
 	model := messages[0].SpanContext
 	for _, m := range messages {
@@ -83,22 +79,5 @@ func sampledLike(ctx context.Context, messages []operation.Link) context.Context
 			break
 		}
 	}
-	return trace.ContextWithSpan(ctx, &samplingParent{context: model.WithTraceState(trace.TraceState{})})
-}
-
-// A samplingParent is a parent that only the sampler sees: the API has no way to
-// give a root span a decision. The SDK asks for the parent first and the sampler
-// second. A tracer that asks in another order makes the span a child of that
-// message, and it is sampled all the same.
-type samplingParent struct {
-	noop.Span
-	context trace.SpanContext
-	asked   atomic.Bool
-}
-
-func (p *samplingParent) SpanContext() trace.SpanContext {
-	if p.asked.Swap(true) {
-		return p.context
-	}
-	return trace.SpanContext{}
+	return asRootSampledLike(ctx, model)
 }

@@ -34,7 +34,7 @@ func TestOneMessageSentUnderThreeContexts(t *testing.T) {
 		if leavesContext(h, mode) {
 			assert.Equal(h, spans[2].ID(), carried(msg))
 		} else {
-			assert.Len(h, msg.GetProperties(), 1, "only the id that the client adds")
+			assertOnlyTheID(h, msg)
 		}
 	})
 }
@@ -335,4 +335,72 @@ func TestIncomingBaggageIsCutToWholeMembers(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestPropertiesThatWereStoredAfterASendAreTheUsers(t *testing.T) {
+	eachSendMode(t, func(h *harness.Harness, send func(context.Context, ...*primitive.Message)) {
+		plain, outbox := h.Message(), h.Message("traceparent", traceparent(idB), "baggage", "own=1")
+		next := h.With(func(o *harness.Harness) { o.Topic = h.Cluster.Topic(h) })
+		first := withBaggage(h.Context(), h, "user=first")
+		send(under(first, idA), plain)
+		send(first, outbox)
+
+		second := h.Caller()
+		for i, msg := range []*primitive.Message{plain, outbox} {
+			again := next.Message()
+			again.UnmarshalProperties([]byte(msg.MarshallProperties()))
+			send(second, again)
+			stored(next, i+1) // a one-way send may be overtaken
+		}
+		got := stored(next, 2)
+		assert.Equal(h, []string{traceOf(harness.IDOf(second)), ""}, []string{traceOf(carried(&got[0].Message)), got[0].GetProperty("baggage")})
+		assert.Equal(h, []string{idB, "own=1"}, []string{carried(&got[1].Message), got[1].GetProperty("baggage")})
+	})
+}
+
+func TestABatchHasNoEarlierCallersBaggage(t *testing.T) {
+	eachSendMode(t, func(h *harness.Harness, send func(context.Context, ...*primitive.Message)) {
+		msg := h.Message()
+		send(withBaggage(h.Caller(), h, "user=first"), msg)
+		stored(h, 1)
+		msg.RemoveProperty("traceparent")
+		send(h.Caller(), msg, h.Message())
+		assert.Empty(h, stored(h, 3)[1].GetProperty("baggage"))
+	})
+}
+
+func TestAPropertyThatIsNoContextGoesOutUnchanged(t *testing.T) {
+	eachSendMode(t, func(h *harness.Harness, send func(context.Context, ...*primitive.Message)) {
+		for i, key := range []string{"Baggage", "baggage", "TraceParent", "tracestate"} {
+			send(withBaggage(h.Caller(), h, "tenant=blue"), h.Message(key, "checked"))
+			got := stored(h, i+1)[i]
+			assert.Equal(h, "checked", got.GetProperty(key))
+			assert.Equal(h, h.Spans("send", i+1)[i].ID(), carried(&got.Message))
+			assert.Equal(h, key != "baggage", got.GetProperty("baggage") == "tenant=blue")
+		}
+	})
+}
+
+func TestAForwardDoesNotPassTheMarkOn(t *testing.T) {
+	t.Parallel()
+	h := harness.New(t, harness.Option)
+	p, next := h.Producer(), h.With(func(o *harness.Harness) { o.Topic = h.Cluster.Topic(t) })
+	sendModes["async"](under(t.Context(), idA), h, p, h.Message())
+	got := consumed(h, 1)[0]
+	require.Regexp(t, `^traceparent=\w+:$`, got.GetProperty(mark))
+
+	got.Topic = next.Topic
+	h.Send(t.Context(), p, &got.Message)
+	assert.Equal(t, h.Span("send").ID(), next.Span("send").Parent(), "what came from the broker is the user's context")
+	assert.Empty(t, stored(next, 1)[0].GetProperty(mark))
+}
+
+// Messages with a mark outlive releases in an outbox, so these bytes must always be read.
+func TestTheStoredFormOfTheMark(t *testing.T) {
+	t.Parallel()
+	h := harness.New(t, harness.Option)
+	h.Send(t.Context(), h.Producer(), h.Message("traceparent", traceparent(idA), "baggage", "own=1,user=first",
+		mark, "traceparent=wdu8b8:"+traceparent(idB)+" baggage=5myho5:own%3D1 !map=GONE !later=unknown"))
+	assert.Equal(t, idB, h.Span("send").Parent())
+	assert.Equal(t, "own=1", stored(h, 1)[0].GetProperty("baggage"))
 }

@@ -23,7 +23,11 @@ import (
 
 // shutDownWithin does what an application does on SIGTERM, with a fresh context.
 func shutDownWithin(h *harness.Harness, deadline time.Duration) error {
-	ctx, cancel := context.WithTimeout(context.Background(), deadline)
+	return shutDownFrom(context.Background(), h, deadline)
+}
+
+func shutDownFrom(ctx context.Context, h *harness.Harness, deadline time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, deadline)
 	defer cancel()
 	switch {
 	case h.Tel != nil:
@@ -220,7 +224,7 @@ func TestShutdownFromInsideAHandler(t *testing.T) {
 			}
 			<-other.entered
 			time.AfterFunc(400*time.Millisecond, other.release)
-			returned <- shutDownWithin(h, time.Hour)
+			returned <- shutDownFrom(ctx, h, time.Hour)
 			return consumer.ConsumeSuccess, nil
 		})
 		require.NoError(t, harness.Next(t, returned))
@@ -233,11 +237,11 @@ func TestShutdownFromInsideAHandler(t *testing.T) {
 }
 
 // callHandler calls a handler that does work, for a message with that key.
-func callHandler(h *hooks.Hooks, key string, work func()) {
+func callHandler(h *hooks.Hooks, key string, work func(context.Context)) {
 	msg := handMadeMessage()
 	msg.WithKeys([]string{key})
-	_, _ = h.WrapHandler(func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
-		work()
+	_, _ = h.WrapHandler(func(ctx context.Context, _ ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+		work(ctx)
 		return consumer.ConsumeSuccess, nil
 	})(context.Background(), msg)
 }
@@ -254,71 +258,91 @@ func errorTypesByKey(recorder *tracetest.SpanRecorder) map[string]string {
 // These run on the test's own clock, which shows exactly how long Drain waits.
 func TestWhatDrainWaitsFor(t *testing.T) {
 	t.Parallel()
-	lasting := func(seconds time.Duration) func() { return func() { time.Sleep(seconds * time.Second) } }
-	var deepIn func(frames int, f func())
-	deepIn = func(frames int, f func()) {
-		if frames == 0 {
-			f()
-			return
-		}
-		deepIn(frames-1, f)
+	type work = func(context.Context)
+	type program struct {
+		*hooks.Hooks
+		start func(key string, w work) // a handler, which has begun when this returns
+		drain work
 	}
+	lasting := func(seconds time.Duration) work { return func(context.Context) { time.Sleep(seconds * time.Second) } }
+	sending := func(p program, seconds time.Duration) {
+		_, _ = p.WrapProducer(syncProducer{send: func(ctx context.Context, _ ...*primitive.Message) (*primitive.SendResult, error) {
+			lasting(seconds)(ctx)
+			return &primitive.SendResult{}, nil
+		}}).SendSync(context.Background(), primitive.NewMessage("orders", nil).WithKeys([]string{"send"}))
+	}
+	fresh := context.Background()
 	for name, test := range map[string]struct {
-		program func(h *hooks.Hooks, start func(key string, work func()), drain func())
-		waits   time.Duration
-		want    map[string]string
+		run   func(program)
+		waits time.Duration
+		want  map[string]string
 	}{
-		"nothing": {func(_ *hooks.Hooks, _ func(string, func()), drain func()) { drain() }, 0, map[string]string{}},
-		"not later work": {func(_ *hooks.Hooks, start func(string, func()), drain func()) {
-			start("earlier", lasting(2))
-			time.AfterFunc(time.Second, func() { start("later", lasting(30)) })
-			drain()
+		"nothing": {func(p program) { p.drain(fresh) }, 0, map[string]string{}},
+		"not a later handler": {func(p program) {
+			p.start("earlier", lasting(2))
+			time.AfterFunc(time.Second, func() { p.start("later", lasting(40)) })
+			p.drain(fresh)
 		}, 2 * time.Second, map[string]string{"earlier": "", "later": ""}},
-		"no longer than its deadline": {func(_ *hooks.Hooks, start func(string, func()), drain func()) {
-			start("quick", lasting(2))
-			start("slow", lasting(30))
-			drain()
-		}, 20 * time.Second, map[string]string{"quick": "", "slow": "interrupted"}},
-		"not the handler far up its stack": {func(h *hooks.Hooks, _ func(string, func()), drain func()) {
-			callHandler(h, "caller", func() { deepIn(500, drain) })
+		"no longer than 30 seconds": {func(p program) {
+			p.start("quick", lasting(2))
+			p.start("slow", lasting(40))
+			p.drain(fresh)
+		}, 30 * time.Second, map[string]string{"quick": "", "slow": "interrupted"}},
+		"no longer than its deadline": {func(p program) {
+			p.start("slow", lasting(50))
+			ctx, cancel := context.WithTimeout(fresh, 40*time.Second)
+			defer cancel()
+			p.drain(ctx)
+		}, 40 * time.Second, map[string]string{"slow": "interrupted"}},
+		"a send that outlasts its handler": {func(p program) {
+			p.start("handler", func(ctx context.Context) { lasting(1)(ctx); go sending(p, 3); lasting(1)(ctx) })
+			p.drain(fresh)
+		}, 4 * time.Second, map[string]string{"handler": "", "send": ""}},
+		"a handler's send that hangs": {func(p program) {
+			p.start("handler", func(ctx context.Context) { lasting(1)(ctx); sending(p, 40) })
+			p.drain(fresh)
+		}, 30 * time.Second, map[string]string{"handler": "interrupted", "send": "interrupted"}},
+		"not the handler that gives its context": {func(p program) {
+			callHandler(p.Hooks, "caller", p.drain)
 		}, 0, map[string]string{"caller": "interrupted"}},
-		"not another handler that drains": {func(h *hooks.Hooks, start func(string, func()), drain func()) {
-			start("other", func() { time.Sleep(time.Second); _ = h.Drain(context.Background()) })
-			callHandler(h, "caller", drain)
+		"the handler that gives another": {func(p program) {
+			callHandler(p.Hooks, "caller", func(context.Context) { p.drain(fresh) })
+		}, 30 * time.Second, map[string]string{"caller": "interrupted"}},
+		"not another handler that drains": {func(p program) {
+			p.start("other", func(ctx context.Context) { time.Sleep(time.Second); _ = p.Drain(ctx) })
+			callHandler(p.Hooks, "caller", p.drain)
 		}, time.Second, map[string]string{"caller": "interrupted", "other": "interrupted"}},
-		"a handler, when called from one of other hooks": {func(_ *hooks.Hooks, start func(string, func()), drain func()) {
-			start("running", lasting(2))
+		"a handler, when called from one of other hooks": {func(p program) {
+			p.start("running", lasting(2))
 			others, _ := recordedHooks()
-			callHandler(others, "caller", drain)
+			callHandler(others, "caller", p.drain)
 		}, 2 * time.Second, map[string]string{"running": ""}},
-		"a handler, when called twice from another": {func(h *hooks.Hooks, start func(string, func()), drain func()) {
-			callHandler(h, "caller", func() {
-				_ = h.Drain(context.Background())
-				start("running", lasting(2))
-				drain()
+		"a handler, when called twice from another": {func(p program) {
+			callHandler(p.Hooks, "caller", func(ctx context.Context) {
+				_ = p.Drain(ctx)
+				p.start("running", lasting(2))
+				p.drain(ctx)
 			})
 		}, 2 * time.Second, map[string]string{"caller": "interrupted", "running": ""}},
-		"a handler, while a later one drains": {func(h *hooks.Hooks, start func(string, func()), drain func()) {
-			start("running", lasting(2))
-			time.AfterFunc(time.Second, func() { start("later", func() { _ = h.Drain(context.Background()) }) })
-			drain()
+		"a handler, while a later one drains": {func(p program) {
+			p.start("running", lasting(2))
+			time.AfterFunc(time.Second, func() { p.start("later", func(ctx context.Context) { _ = p.Drain(ctx) }) })
+			p.drain(fresh)
 		}, 2 * time.Second, map[string]string{"later": "interrupted", "running": ""}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				h, recorder := recordedHooks()
 				var handlers sync.WaitGroup
-				test.program(h, func(key string, work func()) {
+				test.run(program{h, func(key string, w work) {
 					entered := make(chan struct{})
-					handlers.Go(func() { callHandler(h, key, func() { close(entered); work() }) })
+					handlers.Go(func() { callHandler(h, key, func(ctx context.Context) { close(entered); w(ctx) }) })
 					<-entered
-				}, func() {
-					ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
-					defer cancel()
+				}, func(ctx context.Context) {
 					began, err := time.Now(), h.Drain(ctx)
 					assert.Equal(t, test.waits, time.Since(began))
-					assert.Equal(t, test.waits == 20*time.Second, err != nil, "%v", err)
-				})
+					assert.Equal(t, test.waits >= 30*time.Second, err != nil, "%v", err)
+				}})
 				time.Sleep(time.Minute)
 				handlers.Wait()
 				assert.Equal(t, test.want, errorTypesByKey(recorder))
@@ -326,6 +350,24 @@ func TestWhatDrainWaitsFor(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestShutdownWaitsForAnAsyncSendThatAHandlerMakesMeanwhile(t *testing.T) {
+	eachExportPath(t, func(t *testing.T, s harness.Setup) {
+		h, handler := s.On(cluster.Embedded(t)).New(t), newBlockedHandler(t)
+		next := h.With(func(o *harness.Harness) { o.Topic = h.Cluster.Topic(t) })
+		storeWithParents(h, traceparent(idA))
+		h.Cluster.Fake.Inject(broker.Fault{Request: broker.Send, Delay: 400 * time.Millisecond})
+		p := h.Producer()
+		h.Push(func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+			defer sendAsync(ctx, t, p, next.Message())
+			return handler.handle(ctx, msgs...)
+		})
+		harness.Next(t, handler.entered)
+		time.AfterFunc(100*time.Millisecond, handler.release)
+		require.NoError(t, shutDownWithin(h, harness.Patience))
+		arrivedOnce(next, "send").Has(t, "r.send_result", "SEND_OK")
+	}, harness.Constructor)
 }
 
 func TestDrainRacesWithHandlersThatEnd(t *testing.T) {

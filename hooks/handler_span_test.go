@@ -139,6 +139,11 @@ func TestAUsersCodeMeetsOnlyOrdinaryAttributes(t *testing.T) {
 						seen.Store(string(kv.Key), kv.Value.String())
 					}
 				}
+				cast := func(span trace.Span) {
+					if readable, ok := span.(sdktrace.ReadOnlySpan); ok {
+						read(readable.Attributes())
+					}
+				}
 				if name == "a sampler" {
 					s.Sampler = samplerFunc(func(p sdktrace.SamplingParameters) { read(p.Attributes) })
 				}
@@ -147,11 +152,11 @@ func TestAUsersCodeMeetsOnlyOrdinaryAttributes(t *testing.T) {
 				}
 				h, spans := s.New(t), make(chan trace.Span, 1)
 				exported := handleOnce(h, func(span trace.Span) (consumer.ConsumeResult, error) {
-					read(span.(sdktrace.ReadOnlySpan).Attributes())
+					cast(span)
 					spans <- span
 					return consumer.ConsumeSuccess, nil
 				})
-				read(harness.Next(t, spans).(sdktrace.ReadOnlySpan).Attributes())
+				cast(harness.Next(t, spans))
 				harness.Until(t, "the user's processor", func() bool { return s.Processor == nil || len(recorder.Ended()) == 2 })
 				for _, span := range recorder.Ended() {
 					read(span.Attributes())

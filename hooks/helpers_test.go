@@ -2,6 +2,7 @@ package hooks_test
 
 import (
 	"context"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/baggage"
 	otelpropagation "go.opentelemetry.io/otel/propagation"
@@ -122,6 +124,26 @@ func eachSendMode(t *testing.T, test func(h *harness.Harness, send func(context.
 // leavesContext reports whether a send's context stays on the caller's message.
 func leavesContext(h *harness.Harness, mode string) bool {
 	return h.Way == harness.Option && mode == "async"
+}
+
+// mark is the property by which a later send knows a context that the option left.
+const mark = "OTEL_SENT"
+
+// withoutContext returns properties without all that tracing adds.
+func withoutContext(properties map[string]string) map[string]string {
+	properties = maps.Clone(properties)
+	maps.DeleteFunc(properties, func(key, _ string) bool { return key == "traceparent" || key == "baggage" || key == mark })
+	return properties
+}
+
+// assertOnlyTheID asserts that msg has no context. The option may leave its mark.
+func assertOnlyTheID(h *harness.Harness, msg *primitive.Message) {
+	h.Helper()
+	properties := msg.GetProperties()
+	if h.Way == harness.Option {
+		delete(properties, mark)
+	}
+	assert.Equal(h, []string{"UNIQ_KEY"}, slices.Collect(maps.Keys(properties)))
 }
 
 // startReplier starts a consumer that replies to each request, and passes on other messages.

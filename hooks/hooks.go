@@ -11,18 +11,20 @@
 package hooks
 
 import (
-	"fmt"
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	otelpropagation "go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
 
+	"github.com/rocketmqotel/rocketmq-otel/internal/inflight"
+	"github.com/rocketmqotel/rocketmq-otel/internal/keep"
 	"github.com/rocketmqotel/rocketmq-otel/internal/message"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 	"github.com/rocketmqotel/rocketmq-otel/internal/report"
@@ -40,31 +42,22 @@ const (
 type Hooks struct {
 	config
 	tracer      trace.Tracer
-	pipeline    atomic.Pointer[pipeline] // nil unless otelmq exports for the provider
+	pipeline    atomic.Pointer[operation.Pipeline] // nil unless otelmq exports for the provider
+	direct      bool                               // the pipeline is, and belongs to the hooks' own provider
 	chosenCodec atomic.Pointer[message.Codec]
 	metrics     instruments
-	running     runningOperations
-	failures    failureLimit
-	listeners   sync.Map // the *primitive.Message that a transaction listener has, to its context
-
-	omissions, panics *report.Throttle
-}
-
-type pipeline struct {
-	operation.Pipeline
-	operation.Features
+	gauges      *handlerGauges
+	inFlight    *inflight.Group
+	keepLimit   *keep.Limit // nil if nothing is kept
+	ownReports  *report.Hooks
+	// contexts has the span of each *primitive.Message that the user's code gets without a context.
+	contexts sync.Map
 }
 
 // New returns hooks that use the global providers and propagator, unless opts
 // give others.
 func New(opts ...Option) *Hooks {
-	h := &Hooks{
-		config:    config{tracerProvider: otel.GetTracerProvider(), meterProvider: otel.GetMeterProvider(), stuckAfter: time.Minute},
-		omissions: message.NewOmissions(),
-		panics: report.New(func(n int, cause error) error {
-			return fmt.Errorf("rocketmq-otel: %d panics were ignored, and the messages went on: %w", n, cause)
-		}),
-	}
+	h := &Hooks{config: config{tracerProvider: otel.GetTracerProvider(), meterProvider: otel.GetMeterProvider(), stuckAfter: time.Minute}}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&h.config)
@@ -72,29 +65,49 @@ func New(opts ...Option) *Hooks {
 	}
 	h.tracer = h.tracerProvider.Tracer(ScopeName, trace.WithInstrumentationVersion(Version), trace.WithSchemaURL(operation.SchemaURL))
 	h.metrics.init(h.meterProvider)
-	h.running.stuckAfter = h.stuckAfter
-	h.failures.init(h.keepFailures)
-	h.findPipeline(h.tracerProvider, true)
+	h.gauges, h.inFlight = new(handlerGauges), &inflight.Group{StuckAfter: h.stuckAfter}
+	h.keepLimit, h.ownReports = keep.NewLimit(h.keepFailures), report.NewHooks()
+	if p := h.findPipeline(h.tracerProvider); p != nil {
+		h.direct = p.Direct
+	}
+	if _, off := h.tracer.(noop.Tracer); off {
+		h.attributes = nil
+	}
 	if h.propagator != nil {
 		h.chosenCodec.Store(message.NewCodec(h.propagator))
-		message.OfHooks.Store(h.codec())
 	}
 	return h
 }
 
-// findPipeline asks for that of the hooks' own provider or, as that may only
-// pass spans on to another, for that of a span's. Only the first can be direct.
-func (h *Hooks) findPipeline(provider trace.TracerProvider, own bool) *pipeline {
-	found := operation.PipelineOf(provider)
-	if found == nil {
-		return nil
-	}
-	p := &pipeline{found, found.Features()}
-	p.Direct = p.Direct && own
-	if h.pipeline.CompareAndSwap(nil, p) {
-		p.BeforeShutdown(h.drain)
+// findPipeline joins that of provider, if it has one.
+func (h *Hooks) findPipeline(provider trace.TracerProvider) *operation.Pipeline {
+	p := operation.PipelineOf(provider)
+	if p != nil {
+		h.pipeline.Store(p)
+		h.inFlight.Parent.Store(&p.InFlight)
 	}
 	return p
+}
+
+// maxDrain is how long Drain waits if its context has no deadline.
+const maxDrain = 30 * time.Second
+
+// Drain waits for the handlers and sends that are under way, and for the sends of
+// those handlers, which a client's Shutdown does not. Call it after that, and before
+// you shut down your tracer provider; otelmq's Shutdown does the same for you.
+//
+// When ctx ends, or after 30 seconds if it has no deadline, Drain ends the spans that
+// are left with the error type "interrupted", and returns an error. A handler that
+// calls it should pass its own context: its span then ends in that way at once.
+func (h *Hooks) Drain(ctx context.Context) error {
+	defer h.reports().Flush()
+	if _, ok := ctx.Deadline(); !ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, maxDrain)
+		defer cancel()
+	}
+	_, err := h.inFlight.Drain(ctx)
+	return err
 }
 
 // Propagator returns the propagator that the hooks use.
@@ -115,9 +128,17 @@ func (h *Hooks) codec() *message.Codec {
 	return c
 }
 
+// reports are the pipeline's if there is one, so that its Shutdown finds what they hold back.
+func (h *Hooks) reports() *report.Hooks {
+	if p := h.pipeline.Load(); p != nil {
+		return p.Reports
+	}
+	return h.ownReports
+}
+
 func (h *Hooks) reportOmitted(cause error) {
 	if cause != nil {
-		h.omissions.Add(1, cause)
+		h.reports().Omissions.Add(1, cause)
 	}
 }
 
@@ -128,15 +149,4 @@ func (h *Hooks) traces(msg *primitive.Message) (traced bool) {
 	traced = true // if the filter panics
 	defer h.reportPanic("WithFilter")
 	return h.filter(msg)
-}
-
-func (h *Hooks) customAttributes(msg *primitive.Message) []attribute.KeyValue {
-	defer h.reportPanic("WithAttributes")
-	return h.attributes(msg)
-}
-
-func (h *Hooks) reportPanic(option string) {
-	if r := recover(); r != nil {
-		h.panics.Add(1, fmt.Errorf("the function given to %s panicked: %v", option, r))
-	}
 }

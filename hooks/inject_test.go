@@ -3,7 +3,6 @@ package hooks_test
 import (
 	"context"
 	"encoding/json"
-	"strings"
 	"testing"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
-	"github.com/rocketmqotel/rocketmq-otel/propagation"
 )
 
 // throughOutbox returns msg as a relay reads it from a table.
@@ -54,24 +52,37 @@ func TestOutboxIsOneTraceWithB3AndNoGlobal(t *testing.T) {
 	for _, way := range threeWays {
 		t.Run(string(way), func(t *testing.T) {
 			h := harness.New(t, way)
-			p := tracedProducer(h)
-			deliveries := h.With(func(o *harness.Harness) { o.Way = harness.Option }).Consume()
-			for name, inject := range map[string]func(context.Context, *primitive.Message){"Hooks": h.Tel.Inject, "propagation": propagation.Inject} {
-				for relay, relayCtx := range map[string]context.Context{"without a span": t.Context(), "with a span": h.Caller()} {
-					request, msg := h.Caller(), h.Message()
-					inject(request, msg)
-					h.Send(relayCtx, p, throughOutbox(h, msg))
-					got, want := harness.Next(t, deliveries), harness.IDOf(request)[:32]
-					for from, ctx := range map[string]context.Context{
-						"the handler":         got.Ctx,
-						"Hooks.Extract":       h.Tel.Extract(t.Context(), &got.Message),
-						"propagation.Extract": propagation.Extract(t.Context(), &got.Message),
-					} {
-						traceID, _, _ := strings.Cut(harness.IDOf(ctx), "-")
-						assert.Equal(t, want, traceID, "%s after %s.Inject and a relay %s", from, name, relay)
-					}
+			p, deliveries := tracedProducer(h), h.With(func(o *harness.Harness) { o.Way = harness.Option }).Consume()
+			for _, relay := range []context.Context{t.Context(), h.Caller()} {
+				request, msg := h.Caller(), h.Message()
+				h.Tel.Inject(request, msg)
+				h.Send(relay, p, throughOutbox(h, msg))
+				got := harness.Next(t, deliveries)
+				for _, ctx := range []context.Context{got.Ctx, h.Tel.Extract(t.Context(), &got.Message)} {
+					assert.Equal(t, traceOf(harness.IDOf(request)), traceOf(harness.IDOf(ctx)))
 				}
 			}
 		})
 	}
+}
+
+func TestAConsumedMessageThatGetsAContextIsAnOutboxs(t *testing.T) {
+	eachSendMode(t, func(h *harness.Harness, send func(context.Context, ...*primitive.Message)) {
+		send(h.Context(), h.Message())
+		got := harness.Next(h, h.Consume())
+		next := h.With(func(o *harness.Harness) { o.Topic, o.Group = h.Cluster.Topic(h), h.Cluster.Group(h) })
+		h.Hooks().Inject(got.Ctx, &got.Message)
+
+		row := throughOutbox(next, &got.Message)
+		for range 2 { // the relay may try again
+			send(under(h.Context(), idB), row)
+		}
+		for _, relayed := range consumed(next, 2) {
+			assert.Equal(h, harness.IDOf(got.Ctx), carried(&relayed.Message))
+		}
+
+		last := h.With(func(o *harness.Harness) { o.Topic = h.Cluster.Topic(h) })
+		send(under(h.Context(), idB), throughOutbox(last, &consumed(next, 1)[0].Message))
+		assert.Equal(h, last.Span("send").ID(), carried(&stored(last, 1)[0].Message), "once it has been consumed again, it is a forward")
+	})
 }

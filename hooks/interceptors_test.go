@@ -140,7 +140,7 @@ func TestWhatAnInterceptorOrSelectorChangesReachesTheCaller(t *testing.T) {
 		got := stored(h, 1)[0]
 		want := map[string]string{"interceptor": "1", "selector": "1", "UNIQ_KEY": got.MsgId}
 		if leavesContext(h, mode) {
-			delete(want, "selector") // which ran when the message had the option's map
+			properties = withoutContext(properties)
 		}
 		assert.Equal(h, want, properties)
 		for _, m := range []*primitive.Message{msg, &got.Message} {
@@ -161,30 +161,6 @@ func TestAnInterceptorSendsTheMessageAgain(t *testing.T) {
 		assert.Equal(h, leavesContext(h, mode), carried(msg) != "")
 		sends, got := h.Spans("send", 2), stored(h, 2)
 		assert.ElementsMatch(h, []string{sends[0].ID(), sends[1].ID()}, []string{carried(&got[0].Message), carried(&got[1].Message)})
-	})
-}
-
-// A selector has no context by which the inner send could know of the outer one.
-func TestASelectorSendsTheMessageAgain(t *testing.T) {
-	eachMode(t, func(h *harness.Harness, _ string, send sendFunc) {
-		mirror, msg, done := h.Producer(), h.Message(), make(chan struct{})
-		p := h.Producer(producer.WithQueueSelector(selectorFunc(func(given *primitive.Message) {
-			for _, again := range sendModes {
-				again(under(h.Context(), idB), h, mirror, given)
-				again(under(h.Context(), idB), h, mirror, msg)
-			}
-		})))
-		go func() {
-			defer close(done)
-			send(withBaggage(under(h.Context(), idA), h, "user=a"), p, msg)
-		}()
-		harness.Next(h, done)
-
-		seen := map[string]int{}
-		for _, got := range stored(h, 7) {
-			seen[traceOf(carried(&got.Message))+got.GetProperty("baggage")]++
-		}
-		assert.Equal(h, map[string]int{traceOf(idA) + "user=a": 1, traceOf(idB): 6}, seen)
 	})
 }
 

@@ -382,3 +382,41 @@ func TestDeadLettersOutliveAnOutage(t *testing.T) {
 		})
 	}
 }
+
+func TestAFailedBatchCostsOneToken(t *testing.T) {
+	eachExportPath(t, func(t *testing.T, s harness.Setup) {
+		h := s.WithSampler(samplesNoRoot).New(t, hooks.WithKeepFailures(0.2)) // two at once
+		p, msgs := h.Producer(refusing(errors.New("no"))), make([]*primitive.Message, 128)
+		for i := range msgs {
+			msgs[i] = h.Message()
+		}
+		require.Error(t, p.SendOneWay(t.Context(), msgs...))
+		require.Error(t, p.SendOneWay(t.Context(), h.Message()))
+		batch := h.Spans("send", 2)[0]
+		assert.Equal(t, batch.GetSpanId(), h.Collector.Spans()[0].GetSpanId(), "the send comes first")
+		for _, create := range h.Spans("create", len(msgs)) {
+			require.Equal(t, batch.ID(), create.Parent())
+		}
+	})
+}
+
+func TestAKeptSpanHasNoSamplingThreshold(t *testing.T) {
+	eachExportPath(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t, keepsFailures)
+		handle := func(parent string, attempt int32) (state string) {
+			msg := &primitive.MessageExt{Message: primitive.Message{Topic: h.Topic}, ReconsumeTimes: attempt}
+			msg.WithProperties(map[string]string{"traceparent": parent, "tracestate": "ot=th:fd70a;rv:6e6d1a75832a2f,v=1"})
+			_, _ = h.Hooks().WrapHandler(func(ctx context.Context, _ ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+				state = trace.SpanContextFromContext(ctx).TraceState().String()
+				return consumer.ConsumeRetryLater, nil
+			})(t.Context(), msg)
+			return state
+		}
+		handle(unsampledParent(idA), 0)
+		handle(traceparent(idB), 0)
+		spans := h.Spans("process", 2)
+		assert.Equal(t, "ot=rv:6e6d1a75832a2f,v=1", spans[0].GetTraceState())
+		assert.Contains(t, spans[1].GetTraceState(), "th:fd70a", "a sampled span keeps it")
+		assert.Equal(t, "ot=rv:6e6d1a75832a2f,v=1", handle(traceparent(idB), 33), "under a thinned attempt")
+	}, byWrapper)
+}

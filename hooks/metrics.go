@@ -29,9 +29,6 @@ type instruments struct {
 	sent, consumed, omittedFailures                 metric.Int64Counter
 	redeliveries, duplicates, deadLetters           metric.Int64Counter
 	operationDuration, processDuration, timeInQueue metric.Float64Histogram
-
-	observing     sync.Once
-	handlerSeries sync.Map // attribute.Distinct to attribute.Set
 }
 
 func (m *instruments) init(provider metric.MeterProvider) {
@@ -149,36 +146,8 @@ func (c *client) startSeries(t *template) {
 	case operation.Receive: // where only an ACK can dead-letter
 		labels = c.template(operation.Ack, t.Topic).labels(operation.Failure{})
 	case operation.Process:
-		m.handlerSeries.Store(labels.set.Equivalent(), labels.set)
-		m.observing.Do(c.observeHandlers)
+		c.addHandlerSeries(labels.set)
 	default:
 	}
 	m.deadLetters.Add(ctx, 0, labels.add...)
-}
-
-// observeHandlers reads the running handlers at each collection, so that they cost a message nothing.
-func (h *Hooks) observeHandlers() {
-	meter := h.metrics.meter
-	active, err1 := meter.Int64ObservableUpDownCounter("messaging.rocketmq.process.active", metric.WithUnit("{handler}"),
-		metric.WithDescription("Handlers that are running now."))
-	oldest, err2 := meter.Float64ObservableGauge("messaging.rocketmq.process.oldest_age", metric.WithUnit("s"),
-		metric.WithDescription("How long the oldest running handler has run."))
-	_, err3 := meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		counts, ages := map[attribute.Distinct]int64{}, map[attribute.Distinct]float64{}
-		h.running.mu.Lock()
-		for c := range h.running.unclaimedHandlers() {
-			key := c.span.template.labels(operation.Failure{}).set.Equivalent()
-			counts[key], ages[key] = counts[key]+1, max(ages[key], time.Since(c.span.Start).Seconds())
-		}
-		h.running.mu.Unlock()
-		for key, set := range h.metrics.handlerSeries.Range {
-			labels := metric.WithAttributeSet(set.(attribute.Set))
-			o.ObserveInt64(active, counts[key.(attribute.Distinct)], labels)
-			o.ObserveFloat64(oldest, ages[key.(attribute.Distinct)], labels)
-		}
-		return nil
-	}, active, oldest)
-	if err := errors.Join(err1, err2, err3); err != nil {
-		go report.Handle(err) // not while other handlers wait for this one
-	}
 }

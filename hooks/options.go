@@ -56,8 +56,9 @@ func WithFilter(keep func(*primitive.Message) bool) Option {
 	return func(c *config) { c.filter = keep }
 }
 
-// WithAttributes adds what attributes returns to each span of one message. It
-// is called only for spans that are recorded, and does not affect metrics.
+// WithAttributes adds what attributes returns to each span of one message, in place
+// of any of ours with the same key. It is called as the span starts, also for one that
+// is not sampled and may yet be kept. It does not affect metrics.
 func WithAttributes(attributes func(*primitive.Message) []attribute.KeyValue) Option {
 	return func(c *config) { c.attributes = attributes }
 }

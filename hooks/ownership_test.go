@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -154,7 +155,7 @@ func TestASendThatIsHeldUpKeepsItsContextToItself(t *testing.T) {
 		}
 		assert.ElementsMatch(h, []string{"true user=a", "false ", "false ", "false "}, got)
 		if !leavesContext(h, mode) {
-			assert.Len(h, msg.GetProperties(), 1)
+			assertOnlyTheID(h, msg)
 		}
 	})
 }
@@ -246,7 +247,7 @@ func TestConcurrentSendsOfOneMessageOrOneMap(t *testing.T) {
 		}
 		wg.Wait()
 		assert.Equal(h, original, shared)
-		if shared["later"] = "seen"; !leavesContext(h, mode) {
+		if shared["later"] = "seen"; h.Way != harness.Option || mode == "sync" {
 			assert.Equal(h, "seen", one.GetProperty("later"), "it still has the caller's map")
 		}
 
@@ -260,12 +261,12 @@ func TestConcurrentSendsOfOneMessageOrOneMap(t *testing.T) {
 }
 
 func TestTheUserChangesTheirMapBetweenSends(t *testing.T) {
-	eachMode(t, func(h *harness.Harness, _ string, send sendFunc) {
+	eachMode(t, func(h *harness.Harness, mode string, send sendFunc) {
 		p, msg, properties := h.Producer(), h.Message(), map[string]string{"n": "1", "old": "x"}
 		msg.WithProperties(properties)
 		send(h.Caller(), p, msg)
 		first := properties["UNIQ_KEY"]
-		assert.Equal(h, map[string]string{"n": "1", "old": "x", "UNIQ_KEY": first}, properties)
+		assert.Equal(h, map[string]string{"n": "1", "old": "x", "UNIQ_KEY": first}, withoutContext(properties))
 		stored(h, 1) // a one-way send may be overtaken
 
 		clear(properties)
@@ -276,7 +277,7 @@ func TestTheUserChangesTheirMapBetweenSends(t *testing.T) {
 		assert.NotEqual(h, first, got[1].MsgId)
 		assert.Equal(h, []string{"2", ""}, []string{got[1].GetProperty("n"), got[1].GetProperty("old")})
 		assert.Equal(h, idA, h.Spans("send", 2)[1].Parent())
-		assert.Equal(h, traceparent(idA), properties["traceparent"])
+		assert.Equal(h, !leavesContext(h, mode), properties["traceparent"] == traceparent(idA))
 	})
 }
 
@@ -320,4 +321,40 @@ func TestAKeptFailureDoesNotReadAReusedMessage(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAPooledMessageKeepsOneMapThatIsCleared(t *testing.T) {
+	eachSendMode(t, func(h *harness.Harness, send func(context.Context, ...*primitive.Message)) {
+		msg, properties := h.Message(), map[string]string{}
+		msg.WithProperties(properties)
+		for use, tag := range []string{"", "paid", "", "paid", "paid"} {
+			clear(properties)
+			send(h.Caller(), msg.WithTag(tag).WithKeys([]string{tag}))
+			got := stored(h, use+1)[use]
+			assert.Equal(h, []string{tag, tag, properties["UNIQ_KEY"]}, []string{got.GetTags(), got.GetKeys(), got.MsgId})
+		}
+	})
+}
+
+func TestAMessageIsSentAgainAndAgainAndEditedThroughItsMap(t *testing.T) {
+	eachSendMode(t, func(h *harness.Harness, send func(context.Context, ...*primitive.Message)) {
+		msg, properties, ids := h.Message(), map[string]string{"old": "x"}, map[string]bool{}
+		msg.WithProperties(properties)
+		for i := range 8 {
+			if properties["n"] = strconv.Itoa(i); i >= 4 {
+				delete(properties, "old")
+				delete(properties, "UNIQ_KEY")
+			}
+			runtime.GC() // which must not take what we remember
+			send(h.Caller(), msg)
+			got := stored(h, i+1)[i]
+			assert.Equal(h, []string{strconv.Itoa(i), properties["old"], properties["UNIQ_KEY"]}, []string{got.GetProperty("n"), got.GetProperty("old"), got.MsgId})
+			ids[got.MsgId] = true
+		}
+		assert.Len(h, ids, 5)
+
+		properties["n"] = "in a batch"
+		send(h.Caller(), msg, h.Message())
+		assert.Equal(h, "in a batch", stored(h, 10)[8].GetProperty("n"))
+	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
+	"github.com/rocketmqotel/rocketmq-otel/internal/isolate"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
 
@@ -20,7 +21,7 @@ func (h *Hooks) NewProducer(opts ...producer.Option) (rocketmq.Producer, error) 
 	var options clientcompat.Options
 	inner, err := rocketmq.NewProducer(h.producerOptions(opts, func(o clientcompat.Options) { options = o })...)
 	if err != nil {
-		return nil, explainCollision(err)
+		return nil, isolate.Explain(err)
 	}
 	return newTracedProducer(inner, h.newProducerClient(options, 0), false), nil
 }
@@ -50,34 +51,29 @@ type tracedProducer struct {
 }
 
 func newTracedProducer(inner rocketmq.Producer, c *client, opaque bool) rocketmq.Producer {
-	if !clientcompat.CanTraceSends() {
-		return inner
-	}
 	return withRequestAsync(tracedProducer{inner, c, opaque}, inner.RequestAsync)
 }
 
-func (p *tracedProducer) Start() error { return explainCollision(p.Producer.Start()) }
+func (p *tracedProducer) Start() error { return isolate.Explain(p.Producer.Start()) }
 
 // start returns the context in which to send s.wire, or no send if it is not ours to trace.
-func (p *tracedProducer) start(ctx context.Context, kind operation.Kind, async bool, msgs ...*primitive.Message) (_ context.Context, s *send) {
-	if slices.Contains(msgs, nil) || len(msgs) > 0 && isWrappedSend(ctx, msgs[0]) {
+func (p *tracedProducer) start(ctx context.Context, kind operation.Kind, msgs ...*primitive.Message) (_ context.Context, s *send) {
+	if slices.Contains(msgs, nil) || len(msgs) > 0 && p.client.isWrappedSend(ctx, msgs[0]) {
 		return ctx, nil
 	}
 	if len(msgs) == 1 {
-		s = p.client.startSend(ctx, kind, msgs[0])
-		s.useCopy(msgs[0])
-	} else if s = p.client.startMessages(ctx, msgs, p.opaque); async {
-		s.releaseSources()
+		s = p.client.startCopy(ctx, kind, msgs[0])
+	} else {
+		s = p.client.startMessages(ctx, msgs, p.opaque)
 	}
 	if p.opaque {
 		ctx = s.markWrapped(ctx)
 	}
-	s.track()
 	return ctx, s
 }
 
 func (p *tracedProducer) SendSync(ctx context.Context, msgs ...*primitive.Message) (result *primitive.SendResult, err error) {
-	ctx, s := p.start(ctx, operation.Send, false, msgs...)
+	ctx, s := p.start(ctx, operation.Send, msgs...)
 	if s == nil {
 		return p.Producer.SendSync(ctx, msgs...)
 	}
@@ -89,7 +85,7 @@ func (p *tracedProducer) SendSync(ctx context.Context, msgs ...*primitive.Messag
 }
 
 func (p *tracedProducer) SendOneWay(ctx context.Context, msgs ...*primitive.Message) (err error) {
-	ctx, s := p.start(ctx, operation.Send, false, msgs...)
+	ctx, s := p.start(ctx, operation.Send, msgs...)
 	if s == nil {
 		return p.Producer.SendOneWay(ctx, msgs...)
 	}
@@ -103,7 +99,7 @@ func (p *tracedProducer) SendOneWay(ctx context.Context, msgs ...*primitive.Mess
 func (p *tracedProducer) SendAsync(
 	ctx context.Context, callback func(context.Context, *primitive.SendResult, error), msgs ...*primitive.Message,
 ) (err error) {
-	ctx, s := p.start(ctx, operation.Send, true, msgs...)
+	ctx, s := p.start(ctx, operation.Send, msgs...)
 	if s == nil {
 		return p.Producer.SendAsync(ctx, callback, msgs...)
 	}

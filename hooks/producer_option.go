@@ -45,10 +45,9 @@ type producerHook struct {
 	options clientcompat.Options
 
 	// The first send sets these, by when the later options have been applied.
-	loaded         sync.Once
-	client         *client
-	customSelector bool
-	hasInnermost   bool
+	loaded       sync.Once
+	client       *client
+	hasInnermost bool
 
 	mu       sync.Mutex
 	underWay []*inPlaceSend // between intercept and interceptInnermost
@@ -56,7 +55,7 @@ type producerHook struct {
 
 func (p *producerHook) load() {
 	p.loaded.Do(func() {
-		p.client, p.customSelector = p.hooks.newProducerClient(p.options, 1), p.options.HasCustomSelector()
+		p.client = p.hooks.newProducerClient(p.options, 1)
 		p.hasInnermost = p.options.AppendInterceptor(p.intercept, p.interceptInnermost)
 	})
 }
@@ -70,16 +69,14 @@ func (p *producerHook) intercept(ctx context.Context, req, reply any, next primi
 		return next(ctx, req, reply)
 	case result == nil:
 		return p.sendInPlace(ctx, p.callOf(ctx, msg, nil), req, next)
-	case isWrappedSend(ctx, msg):
+	case p.hooks.isWrappedSend(ctx, msg):
 		return next(ctx, req, reply)
 	}
-	s := p.client.startSend(ctx, operation.Send, msg)
-	s.useCopy(msg)
-	s.track()
+	s := p.client.startCopy(ctx, operation.Send, msg)
 	s.callClient(func() { err = next(ctx, s.wire[0], reply) })
 
 	o := interceptedOutcome(ctx, result, err)
-	if s.outgoing.Properties.Get(primitive.PropertyTransactionPrepared) != "" {
+	if s.wire[0].GetProperty(primitive.PropertyTransactionPrepared) != "" {
 		if call := p.callOf(ctx, msg, reply); call.inTransaction {
 			s.endHalfMessage(call.message, o) // and leave its context there, as an option cannot see the listener return
 			return err
@@ -150,8 +147,8 @@ func (p *producerHook) interceptOutermost(ctx context.Context, req, reply any, n
 }
 
 func (p *producerHook) refuseRequest(ctx context.Context, msg *primitive.Message) error {
-	if !isWrappedSend(ctx, msg) {
-		p.client.startSend(ctx, operation.Request, msg).end(sendOutcomeOf(nil, needsConstructorError{}))
+	if !p.hooks.isWrappedSend(ctx, msg) {
+		p.client.newSend().start(ctx, operation.Request, msg).end(sendOutcomeOf(nil, needsConstructorError{}))
 	}
 	return needsConstructorError{}
 }

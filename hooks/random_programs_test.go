@@ -38,6 +38,10 @@ func TestRandomProgramsSeeTheSameTracedAndUntraced(t *testing.T) {
 					traces := map[string]bool{}
 					for range steps {
 						want, got := plain.step(), traced.step()
+						for i, m := range traced.messages {
+							m.detached = m.userMap != nil && strings.Contains(m.GetProperty(mark), "!map")
+							plain.messages[i].detached = m.detached
+						}
 						history := strings.Join(traced.history, "\n")
 						require.Equal(t, plain.view(s.Way), traced.view(s.Way), history)
 						require.Len(t, got, len(want), history)
@@ -100,17 +104,17 @@ type randomProgram struct {
 	mode       string
 	refuse     bool
 	calledBack chan struct{}
+	// It is unset where the option may detach the message in this send.
+	writesAfterTheOption bool
 }
 
 type programMessage struct {
 	*primitive.Message
 	userMap map[string]string // the one of userMaps that it was given, if any
-	left    bool              // the option would have left a context on it
+	// detached says that the option has given it a map of its own in place of that one. The client
+	// has no way to give a map back, so only a send then sees the two together.
+	detached bool
 }
-
-// detached reports whether the option would have put a map of its own in place
-// of the user's, so that only a send sees the two together.
-func (m *programMessage) detached() bool { return m.userMap != nil && m.left }
 
 var errRefused = errors.New("refused")
 
@@ -141,7 +145,7 @@ func newRandomProgram(h *harness.Harness, seed int) *randomProgram {
 	if selector {
 		opts = append(opts, producer.WithQueueSelector(selectorFunc(func(m *primitive.Message) {
 			p.see("selector", m.GetProperty("k"), m.Flag)
-			if p.mode != "async" { // where the option has given the message another map by now
+			if p.writesAfterTheOption {
 				m.WithProperty("selector", p.value())
 			}
 		})))
@@ -180,7 +184,7 @@ func (p *randomProgram) availableInterceptors() map[string]primitive.Interceptor
 		},
 		"acts afterwards": func(ctx context.Context, req, reply any, next primitive.Invoker) error {
 			err := next(ctx, req, reply)
-			if p.mode == "sync" || p.mode == "one-way" {
+			if p.mode == "sync" || p.mode == "one-way" && p.writesAfterTheOption {
 				req.(*primitive.Message).WithProperty("afterwards", p.value())
 			} else if p.mode == "async" && err == nil {
 				harness.Next(p, p.calledBack)
@@ -210,30 +214,25 @@ func (p *randomProgram) step() []broker.Message {
 	}[key], p.value())
 
 	action := p.random.IntN(16)
-	if action == 1 && other.left && !other.detached() {
-		p.removeContext(other)
-	} else if (action == 4 || action == 5) && key == "traceparent" && m.left && !m.detached() {
-		p.removeContext(m)
-	}
 	switch {
 	case action == 0:
 		p.log("message", i, "takes map", k)
 		m.WithProperties(p.userMaps[k])
-		m.userMap, m.left = p.userMaps[k], false
-	case action == 1 && !other.detached():
+		m.userMap = p.userMaps[k]
+	case action == 1 && !other.detached:
 		p.log("message", i, "takes a copy of the properties of message", j)
 		m.WithProperties(other.GetProperties())
-		m.userMap, m.left = nil, other.left
+		m.userMap = nil
 	case action == 2:
 		p.log("map", k, "sets", key, value)
 		p.userMaps[k][key] = value
 	case action == 3:
 		p.log("map", k, "loses", key)
 		delete(p.userMaps[k], key)
-	case action == 4 && !m.detached():
+	case action == 4 && !m.detached:
 		p.log("message", i, "sets", key, value)
 		m.WithProperty(key, value)
-	case action == 5 && !m.detached():
+	case action == 5 && !m.detached:
 		p.log("message", i, "loses", key)
 		m.RemoveProperty(key)
 	case action == 6:
@@ -245,15 +244,6 @@ func (p *randomProgram) step() []broker.Message {
 		return p.send(pickOne(p, "sync", "sync", "async", "async", "one-way", "transaction"), i)
 	}
 	return nil
-}
-
-// removeContext comes before a context that the option left is copied or partly
-// changed. A copy does not lead back to the user's context that it replaced, and an
-// encoded batch does not tell whose baggage is left without its traceparent.
-func (p *randomProgram) removeContext(m *programMessage) {
-	p.log("a message loses its context")
-	m.RemoveProperty("traceparent")
-	m.RemoveProperty("baggage")
 }
 
 func (p *randomProgram) send(mode string, indexes ...int) []broker.Message {
@@ -270,17 +260,13 @@ func (p *randomProgram) send(mode string, indexes ...int) []broker.Message {
 	var msgs []*primitive.Message
 	for _, i := range indexes {
 		m := p.messages[i]
-		if m.detached() && len(p.interceptors) > 0 { // which would work on the option's map
+		if m.detached && len(p.interceptors) > 0 { // which would work on the option's map
 			m.WithProperties(m.userMap)
-			m.left = false
-		}
-		if m.left && slices.ContainsFunc(p.interceptors, func(name string) bool { return strings.HasPrefix(name, "copies") }) {
-			p.removeContext(m)
 		}
 		msgs = append(msgs, m.Message)
 	}
 	first := p.messages[indexes[0]]
-	first.left = first.left || len(msgs) == 1 && (mode == "async" || mode == "transaction")
+	p.writesAfterTheOption = first.userMap == nil || mode == "sync" || mode == "transaction" || len(msgs) > 1
 
 	var err error
 	switch mode {
@@ -299,7 +285,7 @@ func (p *randomProgram) send(mode string, indexes ...int) []broker.Message {
 			}
 			if recycle {
 				*first.Message = primitive.Message{Topic: p.Topic, Body: []byte("recycled")}
-				first.userMap, first.left = nil, false
+				first.userMap = nil
 			}
 		}, msgs...)
 		if err == nil {
@@ -345,13 +331,6 @@ func (p *randomProgram) awaitStored(batchSize int) (all []broker.Message) {
 	return all[from:]
 }
 
-func withoutContext(properties map[string]string) map[string]string {
-	properties = maps.Clone(properties)
-	delete(properties, "traceparent")
-	delete(properties, "baggage")
-	return properties
-}
-
 func (p *randomProgram) id(id string) int {
 	if _, known := p.ids[id]; id != "" && !known {
 		p.ids[id] = len(p.ids) + 1
@@ -369,15 +348,19 @@ func (p *randomProgram) describe(properties map[string]string) string {
 
 // view returns all that the program can see, less what tracing in this way may change.
 func (p *randomProgram) view(way harness.Way) []string {
+	visible := func(properties map[string]string) map[string]string {
+		if way == harness.Option { // what the user's context has become shows at the next send
+			return withoutContext(properties)
+		}
+		return properties
+	}
 	for k, m := range p.userMaps {
-		p.see("map", k, p.describe(m))
+		p.see("map", k, p.describe(visible(m)))
 	}
 	for i, m := range p.messages {
-		properties := m.GetProperties()
-		if way == harness.Option && m.detached() {
+		properties := visible(m.GetProperties())
+		if m.detached {
 			properties = nil
-		} else if way == harness.Option && m.left {
-			properties = withoutContext(properties)
 		}
 		p.see("message", i, m.Topic == p.Topic, len(m.Body), m.Flag, m.Compress, len(m.CompressedBody), m.TransactionId != "", p.describe(properties))
 	}

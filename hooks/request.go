@@ -13,7 +13,7 @@ import (
 )
 
 func (p *tracedProducer) Request(ctx context.Context, ttl time.Duration, msg *primitive.Message) (reply *primitive.Message, err error) {
-	ctx, s := p.start(ctx, operation.Request, false, msg)
+	ctx, s := p.start(ctx, operation.Request, msg)
 	if s == nil {
 		return p.Producer.Request(ctx, ttl, msg)
 	}
@@ -53,7 +53,7 @@ func withRequestAsync[C replyCallback](
 }
 
 func (p *requester[C]) RequestAsync(ctx context.Context, ttl time.Duration, callback C, msg *primitive.Message) (err error) {
-	ctx, s := p.start(ctx, operation.Request, true, msg)
+	ctx, s := p.start(ctx, operation.Request, msg)
 	if s == nil {
 		return p.requestAsync(ctx, ttl, callback, msg)
 	}

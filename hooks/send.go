@@ -8,13 +8,14 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/rocketmqotel/rocketmq-otel/internal/inflight"
 	"github.com/rocketmqotel/rocketmq-otel/internal/message"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
 
 // A send is one request to a broker, with one message or a batch.
 type send struct {
-	runningOperation
+	running inflight.Operation
 	client  *client
 	span    operationSpan   // the message's, or the batch's
 	creates []operationSpan // those of a batch's messages
@@ -24,13 +25,14 @@ type send struct {
 	outgoing message.Outgoing
 	body     []byte // of an encoded batch, with each message's context
 
-	// The client gets either copies, or the user's message after a swap.
+	// The client gets copies, unless it will send only the user's own message.
+	inPlace      bool
+	inPlaceID    atomic.Pointer[string]
 	wire         []*primitive.Message
 	copies       []message.Copy
 	encoded      []*primitive.Message // the user's, where wire is a batch that we encoded
 	encodedTopic string
 	writtenBack  sync.Once
-	swappedID    atomic.Pointer[string]
 	holders      atomic.Int32
 	wrapped      *wrappedSend
 }
@@ -39,7 +41,7 @@ var sends = sync.Pool{New: func() any { return new(send) }}
 
 func (c *client) newSend() *send {
 	s := sends.Get().(*send)
-	s.client, s.owner = c, s
+	s.client = c
 	return s
 }
 
@@ -48,17 +50,14 @@ func (s *send) recycle() {
 	if s.client.callsUserCode {
 		s.wire, s.copies = nil, nil
 	}
-	for i := range s.copies {
-		s.copies[i].Reset()
-	}
-	clear(s.wire)
-	clear(s.encoded)
-	clear(s.creates)
 	s.outgoing.Reset()
-	outgoing, creates, wire, encoded, copies := s.outgoing, s.creates[:0], s.wire[:0], s.encoded[:0], s.copies[:0]
-	*s = send{}
-	s.outgoing, s.creates, s.wire, s.encoded, s.copies = outgoing, creates, wire, encoded, copies
+	*s = send{outgoing: s.outgoing, creates: emptied(s.creates), wire: emptied(s.wire), copies: emptied(s.copies), encoded: emptied(s.encoded)}
 	sends.Put(s)
+}
+
+func emptied[T any](s []T) []T {
+	clear(s)
+	return s[:0]
 }
 
 // release recycles an async send once both its call and its callback are done with it.
@@ -68,79 +67,57 @@ func (s *send) release() {
 	}
 }
 
-// startSend starts the span of one message, and chooses the context that it will carry.
-func (c *client) startSend(ctx context.Context, kind operation.Kind, msg *primitive.Message) *send {
-	s, topic := c.newSend(), c.WithoutNamespace(msg.Topic)
-	body := s.outgoing.Read(msg)
+// start starts the span of one message, and chooses the context that it will carry.
+func (s *send) start(ctx context.Context, kind operation.Kind, msg *primitive.Message) *send {
+	c, out := s.client, &s.outgoing
+	topic := c.WithoutNamespace(msg.Topic)
 	if msg.Batch {
-		s.startEncodedBatch(ctx, topic, body)
+		s.startEncodedBatch(ctx, topic, msg.Body)
+		out.Read(msg)
 		return s
 	}
-	sc := c.sendContextOf(ctx, &s.outgoing)
+	out.Read(msg)
+	sc := c.sendContextOf(ctx, out)
 	s.span.ctx = sc.parent
 	if c.traces(msg) {
-		if kind == operation.Send && s.outgoing.Properties.Get(primitive.PropertyMsgType) == "reply" {
+		if kind == operation.Send && out.Properties[primitive.PropertyMsgType] == "reply" {
 			kind = operation.Reply
 		}
 		s.span.init(c, kind, topic, c.metrics.measuresSends(ctx))
-		s.span.readMessage(s.outgoing.Properties, body, true)
-		s.span.source, s.span.Links = msg, sc.links
-		if s.span.start(sc.parent); s.span.SpanContext.SpanID() != s.span.Parent.SpanID() {
-			s.outgoing.SpanID = s.span.SpanContext.SpanID()
-		}
+		s.span.readMessage(out.Properties.Get, msg.Body, true)
+		s.span.readCustomAttributes(msg)
+		s.span.Message.ID, s.span.Links = out.Properties[message.KeyID], sc.links
+		s.span.start(sc.parent)
 	}
 	if kind == operation.Request {
 		s.carried = trace.SpanContextFromContext(s.span.ctx)
 	}
-	c.inject(s.span.ctx, &sc, &s.outgoing, message.MaxProperties)
+	s.inject(s.span.ctx, &sc, message.MaxProperties)
 	return s
 }
 
-// track comes once nothing more is set on the spans, as Drain may then end them.
-func (s *send) track() {
-	if s.span.observed() {
-		s.client.running.add(&s.runningOperation)
-	}
-}
-
-// releaseSources is for a send that may end after the user has reused its
-// messages. A failure that is kept then could no longer show them to WithAttributes.
-func (s *send) releaseSources() {
-	release := func(span *operationSpan) {
-		if span.span != nil && s.client.keepFailures > 0 {
-			span.readCustomAttributes()
-		}
-		span.source = nil
-	}
-	release(&s.span)
-	for i := range s.creates {
-		release(&s.creates[i])
-	}
-}
-
-// useCopy makes s.wire a copy of the message that s was started with.
-func (s *send) useCopy(msg *primitive.Message) {
-	body := msg.Body
+// startCopy starts a send of one message, whose copy becomes s.wire.
+func (c *client) startCopy(ctx context.Context, kind operation.Kind, msg *primitive.Message) *send {
+	s, body := c.newSend().start(ctx, kind, msg), msg.Body
 	if s.body != nil {
 		body = s.body
 	}
-	if s.addCopy(msg, body); s.client.callsUserCode {
-		s.copies[0].Expose()
-	}
-	if s.span.source != nil {
-		s.span.source = s.wire[0] // which the user cannot have reused by the time a reply comes
-	}
+	s.addCopy(msg, body)
+	return s
 }
 
 func (s *send) addCopy(msg *primitive.Message, body []byte) {
-	if n := len(s.copies); n < cap(s.copies) {
-		s.copies = s.copies[:n+1] // and reuse its memory
-	} else {
-		s.copies = append(s.copies, message.Copy{})
-	}
+	s.copies = append(s.copies, message.Copy{})
 	c := &s.copies[len(s.copies)-1]
-	s.outgoing.Copy(c, msg, body)
+	s.outgoing.Copy(c, msg, body, s.client.callsUserCode)
 	s.wire = append(s.wire, &c.Message)
+}
+
+// callClient calls the client with s.wire. Nothing more may be set on the spans.
+func (s *send) callClient(f func()) {
+	s.span.begin(&s.running, s)
+	defer s.writeBack()
+	guard(s, f)
 }
 
 // writeBack leaves the user's messages as the client alone would have. It must
@@ -159,10 +136,4 @@ func (s *send) writeBack() {
 			}
 		}
 	})
-}
-
-// callClient calls the client with s.wire.
-func (s *send) callClient(f func()) {
-	defer s.writeBack()
-	s.call(f)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/rocketmqotel/rocketmq-otel/internal/keep"
 	"github.com/rocketmqotel/rocketmq-otel/internal/message"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
@@ -22,25 +23,16 @@ const (
 
 // startEncodedBatch traces a batch that the client, or the user, has encoded already.
 func (s *send) startEncodedBatch(ctx context.Context, topic string, body []byte) {
-	parts := message.DecodeBatch(body)
-	var msgs []*primitive.Message
-	if s.client.filter != nil || s.client.attributes != nil {
-		for i := range parts {
-			msgs = append(msgs, parts[i].Message(topic))
-		}
-	}
-	s.startBatch(ctx, topic, parts, msgs, true)
+	s.startBatch(ctx, topic, message.DecodeBatch(body), nil, true)
 }
 
 // startMessages traces a batch that has yet to be encoded. It encodes it, which
 // is cheaper than a copy of each message, unless copies is set.
 func (c *client) startMessages(ctx context.Context, msgs []*primitive.Message, copies bool) *send {
 	s, topic := c.newSend(), ""
-	parts, properties := make([]message.Part, len(msgs)), make(message.Properties, 0, 2*len(msgs))
+	parts := make([]message.Part, len(msgs))
 	for i, msg := range msgs {
-		s.outgoing.Read(msg)
-		properties = append(properties, s.outgoing.Properties...)
-		parts[i] = message.Part{Flag: msg.Flag, Body: msg.Body, Properties: properties[len(properties)-len(s.outgoing.Properties):]}
+		parts[i] = message.Part{Flag: msg.Flag, Body: msg.Body, Properties: msg.GetProperties()}
 		topic = msgs[0].Topic
 		copies = copies || msg.Topic != topic // so that the client refuses them
 	}
@@ -58,23 +50,25 @@ func (c *client) startMessages(ctx context.Context, msgs []*primitive.Message, c
 
 // startBatch gives each part an id and a context of its own, in s.body or in a
 // copy. Neither may go on the batch itself, whose properties override the parts'
-// or vanish, by broker. msgs is empty if nothing needs the parts as messages.
+// or vanish, by broker. msgs is nil if the batch has been encoded.
 func (s *send) startBatch(ctx context.Context, topic string, parts []message.Part, msgs []*primitive.Message, encode bool) {
 	c, size := s.client, 0
 	s.creates = slices.Grow(s.creates, len(parts))[:len(parts)]
 	traced, metered := 0, c.metrics.measuresSends(ctx)
 	for i := range parts {
 		size += parts[i].Size()
-		switch {
-		case len(msgs) == 0:
-			s.creates[i].init(c, operation.Create, topic, metered)
-		case c.traces(msgs[i]):
-			s.creates[i].init(c, operation.Create, c.WithoutNamespace(msgs[i].Topic), metered)
-			s.creates[i].source = msgs[i]
-		default:
-			continue
+		var msg *primitive.Message // only if something reads it
+		createTopic := topic
+		if msgs != nil {
+			msg, createTopic = msgs[i], c.WithoutNamespace(msgs[i].Topic)
+		} else if c.filter != nil || c.attributes != nil {
+			msg = parts[i].Message(topic)
 		}
-		traced++
+		if c.traces(msg) {
+			s.creates[i].init(c, operation.Create, createTopic, metered)
+			s.creates[i].readCustomAttributes(msg)
+			traced++
+		}
 	}
 	if traced > 0 || len(parts) == 0 {
 		s.span.init(c, operation.SendBatch, topic, metered)
@@ -87,51 +81,52 @@ func (s *send) startBatch(ctx context.Context, topic string, parts []message.Par
 	}
 
 	room := message.MaxBatchBytes - size
-	var wire message.Properties
-	for i, part := range parts {
-		s.outgoing.Reset()
-		s.outgoing.Properties = append(s.outgoing.Properties, part.Properties...)
-		room -= s.startCreate(ctx, &s.creates[i], part.Body, max(room/(len(parts)-i), min(room, essentialBytes)))
+	for i := range parts {
+		var msg *primitive.Message
+		if msgs != nil {
+			msg = msgs[i]
+		}
+		s.outgoing.ReadPart(msg, parts[i].Properties)
+		room -= s.startCreate(ctx, &s.creates[i], parts[i].Body, max(room/(len(parts)-i), min(room, essentialBytes)))
+		if s.inPlace {
+			s.outgoing.Mark()
+		}
 		if encode {
-			wire = s.outgoing.AppendWire(wire[:0])
-			part.Properties = wire
-			s.body = part.AppendTo(s.body)
+			s.body = parts[i].AppendTo(s.body)
 		} else {
-			s.addCopy(msgs[i], part.Body)
+			s.addCopy(msg, parts[i].Body)
 		}
 	}
-	s.outgoing.Reset()
 }
 
 // startCreate starts the span of the message in s.outgoing, if it is traced. It
 // returns the bytes of room that the message's id and context take.
 func (s *send) startCreate(ctx context.Context, create *operationSpan, body []byte, room int) (growth int) {
-	c, out := s.client, &s.outgoing
-	sc := c.sendContextOf(ctx, out)
-	if own := trace.SpanContextFromContext(sc.own); own.IsValid() && out.RemoveLeftContext(own.SpanID()) {
-		sc = c.sendContextOf(ctx, out)
-	}
+	properties, sc := s.outgoing.Properties, s.client.sendContextOf(ctx, &s.outgoing)
 	if create.client == nil {
-		return c.inject(sc.parent, &sc, out, room)
+		return s.inject(sc.parent, &sc, room)
 	}
 	if !message.HasSpan(sc.parent) {
 		sc.parent = trace.ContextWithSpan(sc.parent, s.span.span) // so that the batch is one trace
 	}
-	create.readMessage(out.Properties, body, false)
-	if create.Message.ID == "" {
-		id := message.Property{Key: message.KeyID, Value: message.NewID()}
-		if id.Size() <= min(room, message.MaxProperties-create.Message.PropertiesBytes) {
-			out.Properties, create.Message.ID, growth = append(out.Properties, id), id.Value, id.Size()
+	if properties[message.KeyID] == "" {
+		id := message.NewID()
+		if size := message.Size(message.KeyID, id); size <= min(room, message.MaxProperties-properties.Size()) {
+			properties[message.KeyID], growth = id, size
 		}
 	}
-	create.Links = sc.links
+	create.readMessage(properties.Get, body, false)
+	create.Message.ID, create.Links = properties[message.KeyID], sc.links
 	create.start(sc.parent)
 	s.span.Links = append(s.span.Links, operation.Link{SpanContext: create.SpanContext, MessageID: create.Message.ID})
-	return growth + c.inject(create.ctx, &sc, out, room-growth)
+	return growth + s.inject(create.ctx, &sc, room-growth)
 }
 
-// endCreates gives each message's span the batch's outcome, and returns their number.
-func (s *send) endCreates(offsetIDs string, records operation.Records) (ended int) {
+// endBatch ends the batch's span first, so that a failure shows even if the queue has
+// no room for the rest. Each message's span then gets the batch's outcome.
+func (s *send) endBatch(offsetIDs string, records operation.Records, event *keep.Event) {
+	started, outcome := s.span.SpanContext.SpanID(), s.span.Outcome
+	s.span.end(0, event)
 	for i := range s.creates {
 		create, location := &s.creates[i], s.span.Location
 		location.OffsetID, offsetIDs, _ = strings.Cut(offsetIDs, ",")
@@ -142,9 +137,8 @@ func (s *send) endCreates(offsetIDs string, records operation.Records) (ended in
 		if create.Message.ID == "" {
 			create.Message.ID = location.OffsetID // which is then what its consumer sees
 		}
-		create.Location, create.Outcome = location, s.span.Outcome
-		create.end(records)
-		ended++
+		create.Location, create.Outcome, create.Duration = location, outcome, s.span.Start.Add(s.span.Duration).Sub(create.Start)
+		create.follow(started, s.span.SpanContext)
+		create.end(records, event)
 	}
-	return ended
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
+	"github.com/rocketmqotel/rocketmq-otel/internal/keep"
 	"github.com/rocketmqotel/rocketmq-otel/internal/message"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
@@ -13,6 +14,7 @@ import (
 type sendOutcome struct {
 	result     *primitive.SendResult
 	failure    operation.Failure
+	exception  *operation.Exception
 	broker     string // the address that was tried, if the client tells
 	sent       bool   // despite the failure, which came later
 	unfinished bool   // the client goes on without us, so the duration is unknown
@@ -62,62 +64,57 @@ func sendResultName(status primitive.SendStatus) string {
 
 // end ends the spans, and reports whether this call was the first to.
 func (s *send) end(o sendOutcome) bool {
-	if !s.claim() {
+	if !s.running.Claim() {
 		return false
 	}
 	s.finish(&o)
-	s.remove()
+	s.running.Done()
 	return true
 }
 
-func (s *send) abort(failure operation.Failure) {
-	if failure.Type == operation.Interrupted {
-		s.span.source = nil // which another goroutine is sending
-		for i := range s.creates {
-			s.creates[i].source = nil
-		}
-	}
-	s.finish(&sendOutcome{failure: failure})
+func (s *send) fail(o operation.Outcome) {
+	s.end(sendOutcome{failure: o.Failure, exception: o.Exception})
 }
+func (s *send) Interrupt() { s.finish(&sendOutcome{failure: interrupted}) }
 
 func (s *send) finish(o *sendOutcome) {
 	span := &s.span
 	if span.span == nil {
 		return
 	}
-	span.Outcome.Failure, span.Outcome.Sent, span.Location = o.failure, o.sent, o.location()
+	span.Outcome, span.Location = operation.Outcome{Failure: o.failure, Exception: o.exception, Sent: o.sent}, o.location()
 	offsetIDs := ""
 	if o.result != nil {
 		span.Outcome.Result, offsetIDs = sendResultName(o.result.Status), o.result.OffsetMsgID
 	}
-	records, messages := operation.Pub, 1
-	if o.failure.Type == operation.Interrupted {
-		records = 0 // a record has no way to say that the outcome is unknown
-	}
-	if span.Kind == operation.SendBatch {
-		messages, records = s.endCreates(offsetIDs, records), 0
-	} else {
-		s.readSentMessage(o.result)
-		span.Links = append(span.Links, o.reply...)
-	}
-	if o.rolledBack {
-		span.Outcome.TransactionState, records = operation.Rollback, records|operation.EndTransaction
-	}
-	span.count(s.client.metrics.sent, messages, o.failure)
 	if !o.unfinished || o.failure.Type != "" {
 		span.recordDuration(s.client.metrics.operationDuration, o.failure)
 	}
-	span.end(records)
+	records, event := operation.Pub, keep.Event{Final: o.failure == interrupted}
+	if event.Final {
+		records = 0 // a record has no way to say that the outcome is unknown
+	}
+	if span.Kind == operation.SendBatch {
+		span.count(s.client.metrics.sent, len(span.Links), o.failure)
+		s.endBatch(offsetIDs, records, &event)
+		return
+	}
+	s.readSentMessage(o.result)
+	if span.Links = append(span.Links, o.reply...); o.rolledBack {
+		span.Outcome.TransactionState, records = operation.Rollback, records|operation.EndTransaction
+	}
+	span.count(s.client.metrics.sent, 1, o.failure)
+	span.end(records, &event)
 }
 
 // readSentMessage takes the ids that the client added, without touching the user's message.
 func (s *send) readSentMessage(result *primitive.SendResult) {
 	m := &s.span.Message
-	switch swapped := s.swappedID.Load(); {
+	switch inPlace := s.inPlaceID.Load(); {
 	case result != nil && result.MsgID != "":
 		m.ID = result.MsgID
-	case swapped != nil:
-		m.ID = *swapped
+	case inPlace != nil:
+		m.ID = *inPlace
 	case len(s.wire) > 0:
 		m.ID = s.wire[0].GetProperty(message.KeyID)
 	}

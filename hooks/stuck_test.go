@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/attribute"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.uber.org/goleak"
@@ -196,7 +197,7 @@ func TestStuckSpansComeAtDoublingAges(t *testing.T) {
 				run := func(key string, after, lasting time.Duration) {
 					wg.Go(func() {
 						time.Sleep(after) // on the test's own clock
-						callHandler(h, key, func() { time.Sleep(lasting) })
+						callHandler(h, key, func(context.Context) { time.Sleep(lasting) })
 					})
 				}
 				run("quick", 0, 59*time.Second)
@@ -279,4 +280,39 @@ func TestWatchingHandlersLeavesNoGoroutineOrTimer(t *testing.T) {
 			return unused.Value() == nil
 		})
 	})
+}
+
+func TestAMaskIsOnEverySpanOfAnUnsampledMessage(t *testing.T) {
+	eachExportPath(t, func(t *testing.T, s harness.Setup) {
+		h := s.New(t, keepsFailures, hooks.WithStuckAfter(stuckAfter), hooks.WithAttributes(func(*primitive.Message) []attribute.KeyValue {
+			return []attribute.KeyValue{attribute.String("messaging.rocketmq.message.key", "*"), attribute.String("messaging.rocketmq.message.keys", "*")}
+		}))
+		storeWithParents(h, unsampledParent(idA))
+		h.Push(newBlockedHandler(t).handle)
+		stuckSpans(h, 1)
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		require.Error(t, h.Hooks().Drain(ctx))
+		h.Span("process").Has(t, "error.type", "interrupted")
+		for _, span := range h.Exported() {
+			span.Has(t, "r.message.key", "*")
+			assert.NotContains(t, span.String(), "key-0")
+		}
+	}, harness.Option)
+}
+
+func TestGaugesCoverEveryHooksOfAGroupAndTopic(t *testing.T) {
+	t.Parallel()
+	reader, blocked := sdkmetric.NewManualReader(), newBlockedHandler(t)
+	meters := hooks.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)))
+	msg := &primitive.MessageExt{Message: primitive.Message{Topic: cluster.Name("topic")}}
+	hanging, idle := hooks.New(meters).WrapHandler(blocked.handle), hooks.New(meters).WrapHandler(accept)
+	go func() { _, _ = hanging(t.Context(), msg) }()
+	harness.Next(t, blocked.entered)
+	_, _ = idle(t.Context(), msg)
+
+	metrics := meteredHarness{&harness.Harness{TB: t}, reader}.collect()
+	assert.EqualValues(t, 1, metrics["messaging.rocketmq.process.active"].Data.(metricdata.Sum[int64]).DataPoints[0].Value)
+	assert.Positive(t, metrics["messaging.rocketmq.process.oldest_age"].Data.(metricdata.Gauge[float64]).DataPoints[0].Value)
+	runtime.KeepAlive(idle)
 }

@@ -10,6 +10,9 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
+	"github.com/rocketmqotel/rocketmq-otel/internal/inflight"
+	"github.com/rocketmqotel/rocketmq-otel/internal/isolate"
+	"github.com/rocketmqotel/rocketmq-otel/internal/keep"
 	"github.com/rocketmqotel/rocketmq-otel/internal/message"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
@@ -27,7 +30,7 @@ func (h *Hooks) NewTransactionProducer(
 		*o.Interceptors() = slices.Insert(*o.Interceptors(), 0, p.intercept)
 	})...)
 	if err != nil {
-		return nil, explainCollision(err)
+		return nil, isolate.Explain(err)
 	}
 	p.TransactionProducer, p.client = inner, h.newProducerClient(options, 1)
 	return p, nil
@@ -50,14 +53,11 @@ type transaction struct {
 
 type transactionKey struct{}
 
-func (p *transactionProducer) Start() error { return explainCollision(p.TransactionProducer.Start()) }
+func (p *transactionProducer) Start() error { return isolate.Explain(p.TransactionProducer.Start()) }
 
 func (p *transactionProducer) SendMessageInTransaction(
 	ctx context.Context, msg *primitive.Message,
 ) (*primitive.TransactionSendResult, error) {
-	if !clientcompat.CanTraceSends() {
-		return p.TransactionProducer.SendMessageInTransaction(ctx, msg)
-	}
 	t := &transaction{restore: func() {}}
 	defer func() {
 		p.open.CompareAndDelete(msg, t)
@@ -65,7 +65,7 @@ func (p *transactionProducer) SendMessageInTransaction(
 	}()
 	result, err := p.TransactionProducer.SendMessageInTransaction(context.WithValue(ctx, transactionKey{}, t), msg)
 	if !t.intercepted { // the client refused it outright
-		p.client.startSend(ctx, operation.Send, msg).end(sendOutcomeOf(nil, err))
+		p.client.newSend().start(ctx, operation.Send, msg).end(sendOutcomeOf(nil, err))
 	}
 	return result, err
 }
@@ -77,14 +77,12 @@ func (p *transactionProducer) intercept(ctx context.Context, req, reply any, nex
 		return next(ctx, req, reply)
 	}
 	msg := req.(*primitive.Message)
-	s := p.client.startSend(ctx, operation.Send, msg)
+	s := p.client.startCopy(ctx, operation.Send, msg)
 	execute := &t.execute.span
 	if t.intercepted = true; s.span.span != nil {
 		execute.init(p.client, operation.ExecuteTransaction, s.span.Topic, s.span.metered)
-		t.half, execute.Message, execute.source = s.span.ctx, s.span.Message, msg
+		t.half, execute.Message, execute.Custom = s.span.ctx, s.span.Message, s.span.Custom
 	}
-	s.useCopy(msg)
-	s.track()
 	s.callClient(func() { err = next(ctx, s.wire[0], reply) })
 	o := interceptedOutcome(ctx, reply.(*primitive.SendResult), err)
 	execute.Location, t.restore = o.location(), s.endHalfMessage(msg, o)
@@ -104,10 +102,9 @@ func (s *send) endHalfMessage(msg *primitive.Message, o sendOutcome) (restore fu
 	if o.failure.Type != "" {
 		return func() {}
 	}
-	if message.TakeTurn(msg, false) {
-		defer message.EndTurn(msg)
-	}
-	_, restore = s.outgoing.Swap(msg, nil)
+	message.TakeTurn(msg)
+	defer message.EndTurn(msg)
+	_, restore = s.outgoing.PutOn(msg, true)
 	return restore
 }
 
@@ -132,15 +129,15 @@ func (l tracedListener) CheckLocalTransaction(msg *primitive.MessageExt) primiti
 	call, reader := new(listenerCall), new(message.Reader)
 	ctx := c.extract(context.Background(), reader, &msg.Message)
 	call.span.init(c, operation.CheckTransaction, c.WithoutNamespace(msg.Topic), c.metrics.measuresSends(ctx))
-	call.span.readStored(reader.Properties, msg)
+	call.span.readStored(msg)
 	call.span.Location.HasOffset = false // it is one in the topic of half messages
 	return call.run(ctx, &msg.Message, func() primitive.LocalTransactionState { return p.listener.CheckLocalTransaction(msg) })
 }
 
 // A listenerCall is one call of either of a listener's methods.
 type listenerCall struct {
-	runningOperation
-	span operationSpan
+	running inflight.Operation
+	span    operationSpan
 }
 
 // run asks the listener. A rollback is an answer like any other, not a failure.
@@ -148,25 +145,29 @@ func (l *listenerCall) run(
 	ctx context.Context, msg *primitive.Message, ask func() primitive.LocalTransactionState,
 ) (state primitive.LocalTransactionState) {
 	h := l.span.client.Hooks
-	l.owner, l.span.Exposed = l, true
+	l.span.exposed = true
 	l.span.start(ctx)
-	h.listeners.Store(msg, l.span.ctx)
-	defer h.listeners.Delete(msg)
-	if l.span.observed() {
-		h.running.add(&l.runningOperation)
-	}
-	l.call(func() { state = ask() })
-	if l.claim() {
-		l.span.Outcome.TransactionState = transactionStateOf(state)
-		l.span.end(operation.EndTransaction)
-		l.remove()
-	}
+	h.contexts.Store(msg, l.span.ctx)
+	defer h.contexts.Delete(msg)
+	l.span.begin(&l.running, l)
+	guard(l, func() { state = ask() })
+	l.end(operation.Outcome{TransactionState: transactionStateOf(state)}, operation.EndTransaction)
 	return state
 }
 
-func (l *listenerCall) abort(failure operation.Failure) {
-	l.span.Outcome.Failure, l.span.source = failure, nil
-	l.span.end(0)
+func (l *listenerCall) end(o operation.Outcome, records operation.Records) {
+	if l.running.Claim() {
+		l.span.Outcome = o
+		l.span.end(records, new(keep.Event))
+		l.running.Done()
+	}
+}
+
+func (l *listenerCall) fail(o operation.Outcome) { l.end(o, 0) }
+
+func (l *listenerCall) Interrupt() {
+	l.span.Outcome.Failure = interrupted
+	l.span.end(0, &keep.Event{Final: true})
 }
 
 func transactionStateOf(state primitive.LocalTransactionState) operation.TransactionState {

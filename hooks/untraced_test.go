@@ -41,14 +41,14 @@ func (tr *transcript) note(what ...any) {
 	tr.lines = append(tr.lines, strings.NewReplacer(tr.Topic, "TOPIC", tr.Group, "GROUP").Replace(fmt.Sprintln(what...)))
 }
 
-// noteMessage leaves out the two properties that tracing may add on the wire.
+// noteMessage leaves out the properties that tracing may add on the wire.
 func (tr *transcript) noteMessage(where string, msg *primitive.Message) {
 	properties := msg.GetProperties()
 	if !strings.HasPrefix(where, "caller") {
-		delete(properties, "traceparent")
+		properties = withoutContext(properties)
 		delete(properties, "UNIQ_KEY")
 	} else if tr.Way == harness.Option && (where == "caller, async" || properties["TRAN_MSG"]+properties["TTL"] != "") {
-		delete(properties, "traceparent") // the option leaves it on these
+		properties = withoutContext(properties) // the option leaves it on these
 	}
 	tr.note(where, msg.Topic, len(msg.Body), msg.Flag, msg.Compress, properties["k"], slices.Sorted(maps.Keys(properties)))
 }

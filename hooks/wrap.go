@@ -1,7 +1,6 @@
 package hooks
 
 import (
-	"bytes"
 	"context"
 	"slices"
 	"sync"
@@ -10,6 +9,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
 	"github.com/rocketmqotel/rocketmq-otel/internal/message"
@@ -39,7 +39,7 @@ func (*tracedProducer) isTraced() {}
 // found by either.
 type wrappedSend struct {
 	first *primitive.Message
-	body  []byte
+	span  trace.SpanContext // the one that it carries
 	batch bool
 	// over is set before any callback runs, whose context has this value too.
 	over atomic.Bool
@@ -53,7 +53,7 @@ func (s *send) markWrapped(ctx context.Context) context.Context {
 	if len(s.wire) == 0 {
 		return ctx
 	}
-	s.wrapped = &wrappedSend{first: s.wire[0], body: s.wire[0].Body, batch: len(s.wire) > 1}
+	s.wrapped = &wrappedSend{first: s.wire[0], span: s.span.SpanContext, batch: len(s.wire) > 1}
 	wrappedMessages.Store(s.wire[0], nil)
 	return context.WithValue(ctx, wrappedSendKey{}, s.wrapped)
 }
@@ -63,22 +63,14 @@ func (w *wrappedSend) end() {
 	wrappedMessages.Delete(w.first)
 }
 
-func isWrappedSend(ctx context.Context, msg *primitive.Message) bool {
+func (h *Hooks) isWrappedSend(ctx context.Context, msg *primitive.Message) bool {
 	if w, ok := ctx.Value(wrappedSendKey{}).(*wrappedSend); ok && !w.over.Load() {
 		// An interceptor sees a batch only once the client has encoded it.
-		return msg == w.first || msg.Batch && w.batch || bytes.Equal(msg.Body, w.body) && hasPropertiesOf(msg, w.first)
+		return msg == w.first || msg.Batch && w.batch ||
+			w.span.IsValid() && trace.SpanContextFromContext(h.extract(context.Background(), new(message.Reader), msg)).SpanID() == w.span.SpanID()
 	}
 	_, ok := wrappedMessages.Load(msg)
 	return ok
-}
-
-func hasPropertiesOf(a, b *primitive.Message) bool {
-	for _, p := range message.Properties(nil).Append(b) {
-		if a.GetProperty(p.Key) != p.Value {
-			return false
-		}
-	}
-	return true
 }
 
 // WrapHandler traces a push consumer's handler, where you cannot give the consumer

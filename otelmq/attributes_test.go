@@ -1,13 +1,19 @@
 package otelmq_test
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"testing"
 
+	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/stretchr/testify/assert"
 	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
+	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 )
 
@@ -43,5 +49,29 @@ func TestAttributeLimitsApplyToTheHooks(t *testing.T) {
 				})
 			})
 		}
+	}
+}
+
+func TestEverySpanLimitHoldsAsInTheSDK(t *testing.T) {
+	sizes := func(t *testing.T, pipeline harness.Pipeline) []int {
+		h := harness.Setup{Pipeline: pipeline, Cluster: cluster.Embedded(t)}.New(t)
+		_, _ = h.Hooks().WrapHandler(func(ctx context.Context, _ ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+			for i := range 200 {
+				trace.SpanFromContext(ctx).SetAttributes(attribute.Int(fmt.Sprint("own.", i), i))
+				trace.SpanFromContext(ctx).AddEvent("step")
+			}
+			return consumer.ConsumeRetryLater, errors.New("private")
+		})(t.Context(), &primitive.MessageExt{Message: primitive.Message{Topic: h.Topic}})
+		span, eventAttributes := h.Span("process"), 0
+		for _, event := range span.GetEvents() {
+			eventAttributes += len(event.GetAttributes())
+		}
+		return []int{len(span.GetAttributes()), int(span.GetDroppedAttributesCount()), len(span.GetEvents()), int(span.GetDroppedEventsCount()), eventAttributes}
+	}
+	for _, variable := range []string{"SPAN_EVENT_COUNT_LIMIT=", "SPAN_EVENT_COUNT_LIMIT=0", "EVENT_ATTRIBUTE_COUNT_LIMIT=1", "SPAN_ATTRIBUTE_COUNT_LIMIT=150"} {
+		t.Run(variable, func(t *testing.T) {
+			setOTEL(t, variable)
+			assert.Equal(t, sizes(t, harness.SDKPipeline), sizes(t, harness.StartPipeline))
+		})
 	}
 }

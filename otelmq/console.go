@@ -3,7 +3,6 @@ package otelmq
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"sync/atomic"
 	"time"
@@ -39,9 +38,7 @@ func newConsole() (*console, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &console{dropped: report.New(func(n int, cause error) error {
-		return fmt.Errorf("rocketmq-otel: dropped %d spans for the console: %w", n, cause)
-	})}
+	c := &console{dropped: report.Counted("dropped %d spans for the console")}
 	c.SpanProcessor = sdktrace.NewBatchSpanProcessor(consoleExporter{exporter, &c.queued},
 		sdktrace.WithBatchTimeout(consoleDelay), sdktrace.WithMaxQueueSize(consoleQueueSize))
 	return c, nil

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 	"testing/slogtest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -128,11 +129,16 @@ func TestLogHandlerKeepsTheDefaultHandlersAttributesAndFlags(t *testing.T) {
 	assert.Regexp(t, `^([\d/]{10} log_test.go:\d+: INFO m a=1\n){2}$`, out.String())
 }
 
-func TestLogHandlerThatIsNotTheDefaultFollowsPackageLog(t *testing.T) {
-	captureStandardLog(t)
-	logger := slog.New(otelmq.NewLogHandler(slog.Default().Handler()))
-	var later bytes.Buffer
-	log.SetOutput(&later)
-	logger.InfoContext(loggedSpan, "m")
-	assert.Equal(t, "INFO m"+loggedIDs, later.String())
+func TestLogHandlerWritesWhatTheDefaultHandlerWould(t *testing.T) {
+	out := captureStandardLog(t)
+	log.SetPrefix("shop: ")
+	defer log.SetPrefix("")
+	builtin := slog.With("a", "x y").WithGroup("g").With("b", 2).WithGroup("h")
+	var lines []string
+	for _, logger := range []*slog.Logger{builtin, slog.New(otelmq.NewLogHandler(builtin.Handler()))} {
+		logger.With("c", nil).WithGroup("i").Warn(`"m" msg=-`, "d", time.Second, slog.Group("j", "e", "a\nb"), slog.Group("empty"))
+		lines = append(lines, out.String())
+		out.Reset()
+	}
+	assert.Equal(t, lines[0], lines[1])
 }

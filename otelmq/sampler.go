@@ -2,6 +2,7 @@ package otelmq
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -9,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/env"
+	"github.com/rocketmqotel/rocketmq-otel/internal/keep"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
 
@@ -34,37 +36,42 @@ func samplerFromEnv() sdktrace.Sampler {
 	return root
 }
 
-// A sampler is the user's, adapted to the hooks.
+// A sampler is the user's, adapted to the hooks. It makes any sampler do what they
+// ask of a parent-based one.
 type sampler struct {
 	sdktrace.Sampler
-	custom  bool // no sampler that a variable can name reads attributes or links
-	noSpans bool
+	custom bool // no sampler that a variable can name reads links
 }
 
 func (s sampler) ShouldSample(p sdktrace.SamplingParameters) sdktrace.SamplingResult {
-	direct, _ := p.ParentContext.(*directStart)
-	if direct != nil {
-		if p.ParentContext = direct.Context; s.custom { // show it what the SDK is not given
-			if p.Attributes = direct.op.Labels; len(direct.op.Links) > 0 {
-				p.Links = direct.op.SpanLinks()
-			}
-		}
-	}
 	result := s.Sampler.ShouldSample(p)
-	sampled := result.Decision == sdktrace.RecordAndSample
-	// The first two make any sampler do what the hooks ask of a parent-based one.
-	switch {
+	switch sampled := result.Decision == sdktrace.RecordAndSample; {
 	case !sampled && len(p.Attributes) > 0 && p.Attributes[len(p.Attributes)-1].Key == operation.KeyKept:
 		result.Decision = sdktrace.RecordAndSample
+		result.Tracestate = keep.WithoutThreshold(result.Tracestate)
 	case sampled && underThinnedAttempt(p.ParentContext):
 		result.Decision = sdktrace.Drop
-	case direct != nil && (s.noSpans || !direct.op.Exposed && len(result.Attributes) == 0):
-		direct.sampled, result.Decision = sampled, sdktrace.Drop
+		result.Tracestate = keep.WithoutThreshold(result.Tracestate)
 	}
 	return result
 }
 
+// Sample is for a span that the hooks make themselves.
+func (s sampler) Sample(parent context.Context, op *operation.Operation) {
+	p := sdktrace.SamplingParameters{
+		ParentContext: parent, TraceID: op.SpanContext.TraceID(), Name: op.Name, Kind: op.SpanKind, Attributes: op.Labels,
+	}
+	if s.custom && len(op.Links) > 0 {
+		p.Links = op.SpanLinks()
+	}
+	result, sc := s.ShouldSample(p), op.SpanContext
+	op.SpanContext = sc.WithTraceFlags(sc.TraceFlags().WithSampled(result.Decision == sdktrace.RecordAndSample)).WithTraceState(result.Tracestate)
+	if len(result.Attributes) > 0 {
+		op.Custom = slices.Concat(result.Attributes, op.Custom)
+	}
+}
+
 func underThinnedAttempt(ctx context.Context) bool {
 	parent := trace.SpanContextFromContext(ctx)
-	return parent.IsValid() && !parent.IsSampled() && operation.IsThinned(ctx)
+	return parent.IsValid() && !parent.IsSampled() && keep.IsThinned(ctx)
 }

@@ -43,43 +43,46 @@ func (p *SpanProcessor) close(ctx context.Context) error {
 	ctx, cancel := withDeadline(ctx)
 	defer cancel()
 	p.mu.Lock()
-	drains, provider := p.drains, p.provider
+	provider := p.provider
 	p.mu.Unlock()
 	var err error
-	if isShutDown(provider) {
-		err = abandon(drains)
+	if !isShutDown(provider) {
+		report.Now(p.drain(ctx))
+	} else if lost, _ := p.pipeline.InFlight.Drain(cancelledContext()); lost > 0 {
+		err = errNotDrained
 		report.Now(err)
-	} else {
-		report.Now(p.drain(ctx, drains))
 	}
+	p.pipeline.Reports.Flush()
 
 	p.mu.Lock()
 	others := p.others
-	if p.closed {
+	if p.pipeline.Closed.Err() != nil {
 		others = nil // a processor is shut down once
 	}
-	p.closed, p.drains = true, nil
-	operation.Unregister((*pipeline)(p))
+	p.markClosed()
+	operation.Unregister(p.pipeline)
 	p.mu.Unlock()
 	return errors.Join(err, p.flush(ctx, (*bounded.Handle).Close, others, sdktrace.SpanProcessor.Shutdown))
 }
 
 // drain waits for the hooks' operations, and a moment for any other span.
-func (p *SpanProcessor) drain(ctx context.Context, drains []operation.Drain) (interrupted error) {
+func (p *SpanProcessor) drain(ctx context.Context) error {
 	start := time.Now()
 	deadline, _ := ctx.Deadline()
 	available := deadline.Sub(start)
 	ctx, cancel := context.WithDeadline(ctx, deadline.Add(-min(available/3, defaultDeadline)))
 	defer cancel()
-	// On this goroutine, whose stack tells Drain whether a handler is the caller.
-	for _, drain := range drains {
-		_, err := drain(ctx)
-		interrupted = errors.Join(interrupted, err)
-	}
+	_, interrupted := p.pipeline.InFlight.Drain(ctx)
 	for p.running.Load() > 0 && ctx.Err() == nil && time.Since(start) < min(maxSpanWait, available/4) {
 		time.Sleep(time.Millisecond)
 	}
 	return interrupted
+}
+
+func cancelledContext() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
 }
 
 // isShutDown reports whether provider's Shutdown has begun. From then on the SDK
@@ -92,24 +95,12 @@ func isShutDown(provider trace.TracerProvider) bool {
 	return disabled
 }
 
-// abandon tells of the operations that are still running.
-func abandon(drains []operation.Drain) (err error) {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	for _, drain := range drains {
-		if lost, _ := drain(ctx); lost > 0 {
-			err = errNotDrained
-		}
-	}
-	return err
-}
-
 // flush works on all destinations at once, so that a stalled one holds up no other.
 func (p *SpanProcessor) flush(
 	ctx context.Context, onQueue func(*bounded.Handle, context.Context) error,
 	others []sdktrace.SpanProcessor, onOther func(sdktrace.SpanProcessor, context.Context) error,
 ) error {
-	p.stage.flush()
+	p.operations.buffer.flush()
 	errs := make([]error, len(p.queues)+len(others))
 	var wg sync.WaitGroup
 	for i, q := range p.queues {

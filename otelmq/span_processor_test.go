@@ -261,3 +261,12 @@ func TestNilProcessorIsAnError(t *testing.T) {
 	_, err := otelmq.Start(t.Context(), otelmq.WithEndpoint(harness.Collector(t).GRPCURL()), otelmq.WithSpanProcessor(nil))
 	assert.ErrorContains(t, err, "WithSpanProcessor: it was given nil")
 }
+
+func TestRedactorSeesAMessageWhoseSenderWasNotSampled(t *testing.T) {
+	t.Parallel()
+	h := harness.New(t, harness.Option, otelmq.WithSampler(sdktrace.AlwaysSample()), otelmq.WithSpanProcessor(&userProcessor{onStart: redactAddresses}))
+	p := h.With(func(o *harness.Harness) { o.Way = harness.Untraced }).Producer()
+	h.Send(t.Context(), p, h.Message("KEYS", "alice@example.com", "traceparent", "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-00"))
+	h.Consume()
+	h.Span("process").Has(t, "r.message.key", "redacted", "r.message.keys", "redacted")
+}

@@ -38,9 +38,9 @@ func (p *SpanProcessor) Stats() Stats { return p.sum(true) }
 func (p *SpanProcessor) TraceTopicStats() Stats { return p.sum(false) }
 
 func (p *SpanProcessor) sum(spans bool) (s Stats) {
-	p.stage.flush()
+	p.operations.buffer.flush()
 	for _, q := range p.queues {
-		if (q.Handle == p.spans) == spans {
+		if (q.Handle == p.operations.spans) == spans {
 			c := q.Counts()
 			s = Stats{s.Ended + c.Offered, s.Exported + c.Sent, s.Dropped + c.Dropped, s.Failed + c.Failed, s.Pending + c.Pending}
 		}
@@ -71,10 +71,10 @@ func (p *SpanProcessor) observe(provider metric.MeterProvider) {
 				o.ObserveInt64(settled, int64(n), metric.WithAttributes(to, keyOutcome.String(outcome)))
 			}
 		}
-		if p.spans != nil {
+		if p.operations.spans != nil {
 			observe("otlp", p.Stats())
 		}
-		if p.recorder != nil {
+		if p.operations.recorder != nil {
 			observe("trace_topic", p.TraceTopicStats())
 		}
 		used, budget := bounded.Usage()

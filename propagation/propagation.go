@@ -15,9 +15,9 @@ import (
 	"strings"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
-	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/message"
+	"github.com/rocketmqotel/rocketmq-otel/internal/report"
 )
 
 // Inject replaces the context on msg by that of ctx. What would bring the
@@ -28,21 +28,16 @@ func Inject(ctx context.Context, msg *primitive.Message) {
 }
 
 // Extract returns ctx with the span context and baggage that msg carries. It
-// ignores what is malformed. If it finds no span context, it tries the propagator
-// that this process's hooks were given.
+// ignores what is malformed.
 func Extract(ctx context.Context, msg *primitive.Message) context.Context {
-	reader := Carrier{msg}.reader()
+	var reader message.Reader
 	defer func() { reportOmitted(reader.Omitted) }()
-	extracted := message.Global().Extract(ctx, reader)
-	if codec := message.OfHooks.Load(); codec != nil && trace.SpanContextFromContext(extracted).Equal(trace.SpanContextFromContext(ctx)) {
-		return codec.Extract(extracted, reader)
-	}
-	return extracted
+	return reader.Extract(ctx, message.Global(), msg)
 }
 
 func reportOmitted(cause error) {
 	if cause != nil {
-		message.Omissions.Add(1, cause)
+		report.Omissions.Add(1, cause)
 	}
 }
 
@@ -52,14 +47,10 @@ type Carrier struct {
 	Message *primitive.Message
 }
 
-func (c Carrier) reader() *message.Reader {
-	return &message.Reader{Properties: message.Properties(nil).Append(c.Message)}
-}
-
 // Get returns a property. Baggage is cut to the whole members that OpenTelemetry
 // can read, and any other value that is too long to be trace context is left out.
 func (c Carrier) Get(key string) string {
-	reader := c.reader()
+	reader := message.Reader{Message: c.Message}
 	defer func() { reportOmitted(reader.Omitted) }()
 	return reader.Get(key)
 }
@@ -67,16 +58,15 @@ func (c Carrier) Get(key string) string {
 // Set replaces a property; an empty value removes it. A value that would harm
 // the message is left out, and reported to the global error handler.
 func (c Carrier) Set(key, value string) {
-	property := message.Property{Key: key, Value: value}
-	size := property.Size()
-	for _, p := range c.reader().Properties {
-		if strings.EqualFold(p.Key, key) {
-			c.Message.RemoveProperty(p.Key)
+	size := message.Size(key, value)
+	for other, value := range c.Message.GetProperties() {
+		if strings.EqualFold(other, key) {
+			c.Message.RemoveProperty(other)
 		} else {
-			size += p.Size()
+			size += message.Size(other, value)
 		}
 	}
-	if value != "" && (size > message.MaxProperties || !property.Legal()) {
+	if value != "" && (size > message.MaxProperties || !message.Legal(key, value)) {
 		reportOmitted(fmt.Errorf("%q was left out, because it holds byte 0x01 or 0x02, "+
 			"or would take the properties past %d bytes", key, message.MaxProperties))
 		return
@@ -85,4 +75,4 @@ func (c Carrier) Set(key, value string) {
 }
 
 // Keys lists the message's properties.
-func (c Carrier) Keys() []string { return c.reader().Keys() }
+func (c Carrier) Keys() []string { return (&message.Reader{Message: c.Message}).Keys() }

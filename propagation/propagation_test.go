@@ -49,7 +49,7 @@ func TestTheStoredFormat(t *testing.T) {
 }
 
 func TestInjectReplacesTheWholeContext(t *testing.T) {
-	msg := message(map[string]string{"traceparent": "old", "tracestate": "old=1", "baggage": "old=1", "k": "v"})
+	msg := message(map[string]string{"traceparent": strings.Replace(traceparent, "0af", "111", 1), "tracestate": "old=1", "baggage": "old=1", "k": "v"})
 	propagation.Inject(extract(map[string]string{"traceparent": traceparent}), msg)
 	assert.Equal(t, map[string]string{"traceparent": traceparent, "k": "v"}, msg.GetProperties())
 	propagation.Inject(t.Context(), msg)

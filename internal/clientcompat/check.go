@@ -1,6 +1,6 @@
 // Package clientcompat holds all that depends on private parts of the RocketMQ
-// client: its options' fields, a message's map, the names on its call stack and
-// the wording of its errors.
+// client: its options' fields, the names on its call stack and the wording
+// of its errors.
 //
 // Each assumption is checked once. One that fails is reported, and switches off
 // the tracing that needs it; it never changes what the client does.

@@ -95,28 +95,11 @@ func TestAChangedFieldIsReportedOnceAndChangesNothing(t *testing.T) {
 	assert.Regexp(t, `client instance, so a last attempt that fails after Shutdown`, all)
 }
 
-func TestAChangedMessageOrProducerSwitchesSendsOff(t *testing.T) {
-	type renamed struct {
-		Topic string
-		props map[string]string
-		mutex sync.RWMutex
-	}
-	type extended struct {
-		Topic      string
-		Priority   int
-		properties map[string]string
-		mutex      sync.RWMutex
-	}
+func TestAChangedProducerSwitchesTheOptionOff(t *testing.T) {
 	type baseProducer struct{}
-	for want, check := range map[string]func() bool{
-		"mutex and properties, so sends are not traced": layoutOf(reflect.TypeOf(renamed{props: nil, mutex: sync.RWMutex{}})).check,
-		"no field Priority, so sends are not traced":    layoutOf(reflect.TypeOf(extended{properties: nil, mutex: sync.RWMutex{}})).check,
-		"defaultProducer itself, so it is lost":         func() bool { return checkProducerType(reflect.TypeFor[*baseProducer](), "it is lost") },
-	} {
-		reports := reportsOf(t, func() { assert.False(t, check()) })
-		require.Len(t, reports, 1)
-		assert.Contains(t, reports[0], want)
-	}
+	reports := reportsOf(t, func() { assert.False(t, checkProducerType(reflect.TypeFor[*baseProducer](), "it is lost")) })
+	require.Len(t, reports, 1)
+	assert.Contains(t, reports[0], "defaultProducer itself, so it is lost")
 }
 
 func TestClassify(t *testing.T) {

@@ -18,7 +18,7 @@ var producerType = reflect.TypeOf(producer.NewDefaultProducer).Out(0)
 // that could not tell a request from an async send, it would break requests.
 func CanInterceptSends() bool {
 	const lost = "producers with the option are not traced"
-	return CanTraceSends() && checkProducerType(producerType, lost) &&
+	return checkProducerType(producerType, lost) &&
 		assume(readsChainLate(), "a chain of interceptors reads each one when it calls it", lost)
 }
 

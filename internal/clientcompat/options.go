@@ -57,7 +57,7 @@ func (o Options) check() {
 	o.Settings()
 	o.Interceptors()
 	o.Resolver()
-	o.HasCustomSelector()
+	o.hasCustomSelector()
 }
 
 // field returns nil if the options lack that field.
@@ -101,8 +101,8 @@ func sameCode(a, b primitive.Interceptor) bool {
 	return reflect.ValueOf(a).Pointer() == reflect.ValueOf(b).Pointer()
 }
 
-// HasCustomSelector reports whether a producer may call the user's code to pick a queue.
-func (o Options) HasCustomSelector() bool {
+// hasCustomSelector reports whether a producer may call the user's code to pick a queue.
+func (o Options) hasCustomSelector() bool {
 	if o.consumer {
 		return false
 	}
@@ -114,7 +114,7 @@ func (o Options) HasCustomSelector() bool {
 // or changes it, other than that many interceptors of ours.
 func (o Options) CallsUserCode(ours int) bool {
 	chain := o.interceptors()
-	return chain == nil || len(*chain) > ours || o.HasCustomSelector()
+	return chain == nil || len(*chain) > ours || o.hasCustomSelector()
 }
 
 // Instance is the part of the client's id that can be chosen.

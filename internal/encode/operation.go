@@ -13,35 +13,40 @@ import (
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
 
-// MaxLinks lets a large batch link to all its messages; the SDK keeps 128.
-const MaxLinks = 1024
+// Limits are the ones that an [Encoder] applies. They are the SDK's defaults, but a
+// large batch may link to all its messages.
+var Limits = sdktrace.SpanLimits{
+	AttributeValueLengthLimit: sdktrace.DefaultAttributeValueLengthLimit, AttributeCountLimit: sdktrace.DefaultAttributeCountLimit,
+	EventCountLimit: sdktrace.DefaultEventCountLimit, AttributePerEventCountLimit: sdktrace.DefaultAttributePerEventCountLimit,
+	AttributeValueDepthLimit: sdktrace.DefaultAttributeValueDepthLimit,
+	LinkCountLimit:           1024, AttributePerLinkCountLimit: sdktrace.DefaultAttributePerLinkCountLimit,
+}
 
 // An Encoder writes operations as spans, into a buffer that it reuses.
 type Encoder struct {
 	Buffer []byte
 	// replaced are the user's attributes, which outrank ours.
 	replaced []attribute.KeyValue
+	written  int // of ours
 }
 
 // Encode replaces Buffer by op's span, as [AppendSpan] would write it if the SDK
-// had been given all of op. user, if not nil, is what the user's code added.
-func (e *Encoder) Encode(op *operation.Operation, user sdktrace.ReadOnlySpan) {
-	name, end, status, droppedLinks := op.Name, op.Start.Add(op.Duration), sdktrace.Status{}, 0
-	if e.replaced = nil; user != nil {
-		name, status, droppedLinks, e.replaced = user.Name(), user.Status(), user.DroppedLinks(), user.Attributes()
+// had been given all of op.
+func (e *Encoder) Encode(op *operation.Operation) {
+	added := addedTo(op)
+	if failure := op.Outcome.Failure; failure.Type != "" && added.Status.Code != codes.Ok && added.Status.Description == "" {
+		added.Status = sdktrace.Status{Code: codes.Error, Description: failure.Description}
 	}
-	if failure := op.Outcome.Failure; failure.Type != "" && status.Code != codes.Ok && status.Description == "" {
-		status = sdktrace.Status{Code: codes.Error, Description: failure.Description}
-	}
+	end := op.Start.Add(op.Duration)
 	b, start := open(e.Buffer[:0], scopeSpansSpans, 2)
-	e.Buffer = appendHeader(b, &op.SpanContext, &op.Parent, name, op.SpanKind, op.Start, end)
-	e.writeAttributes(op)
+	e.Buffer = appendHeader(b, &op.SpanContext, &op.Parent, added.Name, op.SpanKind, op.Start, end)
+	added.DroppedAttributes += e.writeAttributes(op, added.Attributes)
 
-	b = e.Buffer
+	b, room := e.Buffer, Limits.LinkCountLimit
 	if op.LinksToParent {
-		b = appendLink(b, &op.Parent, nil, 0)
+		b, room = appendLink(b, &op.Parent, nil, 0), room-1
 	}
-	for i := range op.Links[:min(len(op.Links), MaxLinks)] {
+	for i := range op.Links[:min(len(op.Links), room)] {
 		l, attrs := &op.Links[i], [1]attribute.KeyValue{}
 		if attrs[0] = operation.KeyMessageID.String(operation.ValidText(l.MessageID)); l.MessageID == "" {
 			b = appendLink(b, &l.SpanContext, nil, 0)
@@ -49,44 +54,54 @@ func (e *Encoder) Encode(op *operation.Operation, user sdktrace.ReadOnlySpan) {
 			b = appendLink(b, &l.SpanContext, attrs[:], 0)
 		}
 	}
-	if user != nil {
-		b = appendEventsAndLinks(b, user)
-	}
+	added.DroppedLinks += max(0, len(op.Links)+len(added.Links)-room)
+	added.Links = added.Links[:min(len(added.Links), max(0, room-len(op.Links)))]
 	if exception := op.Outcome.Exception; exception != nil {
-		b = appendEvent(b, &sdktrace.Event{Name: semconv.ExceptionEventName, Time: end, Attributes: exception.Attributes()})
+		added.Events = append(added.Events, sdktrace.Event{Name: semconv.ExceptionEventName, Time: end, Attributes: exception.Attributes()})
 	}
-	b = appendCount(b, spanDroppedLinks, droppedLinks+max(0, len(op.Links)-MaxLinks))
-	e.Buffer, e.replaced = finish(appendStatus(b, status), start, 2), nil
+	if len(added.Events) > Limits.EventCountLimit { // the SDK drops the oldest
+		added.Events, added.DroppedEvents = added.Events[1:], added.DroppedEvents+1
+	}
+	e.Buffer, e.replaced = finish(added.appendRest(b), start, 2), nil
 }
 
-func (e *Encoder) writeAttributes(op *operation.Operation) {
-	if slices.ContainsFunc(e.replaced, mayReplaceOurs) {
+func addedTo(op *operation.Operation) contents {
+	if added, ok := op.Added.(sdktrace.ReadOnlySpan); ok {
+		return contentsOf(added)
+	}
+	return contents{Name: op.Name}
+}
+
+// writeAttributes lets the handler's outrank Custom, and those outrank ours.
+// Past the limit it drops the user's, so that nobody can lose the messaging attributes.
+func (e *Encoder) writeAttributes(op *operation.Operation, handlers []attribute.KeyValue) (dropped int) {
+	if slices.ContainsFunc(handlers, mayReplaceOurs) {
 		// The outcome comes after the handler, as it does in the SDK, and leaves it only its own error type.
 		var outcome operation.KeyValues
 		op.WriteEndAttributes(&outcome)
-		e.replaced = slices.DeleteFunc(slices.Clone(e.replaced), func(kv attribute.KeyValue) bool {
+		handlers = slices.DeleteFunc(slices.Clone(handlers), func(kv attribute.KeyValue) bool {
 			return kv.Key != operation.KeyErrorType && operation.HasKey(outcome, kv.Key)
 		})
 	}
-	e.Buffer = appendAttributes(e.Buffer, spanAttributes, e.replaced)
-	if len(op.Custom) > 0 {
-		e.replaced = slices.Clip(e.replaced)
-		for _, kv := range slices.Backward(op.Custom) { // the last of a key wins, as in the SDK
-			if kv.Valid() && e.keeps(kv.Key) {
-				e.Buffer, e.replaced = appendAttributes(e.Buffer, spanAttributes, []attribute.KeyValue{kv}), append(e.replaced, kv)
-			}
+	e.replaced = slices.Clip(handlers)
+	for _, kv := range slices.Backward(op.Custom) { // the last of a key wins, as in the SDK
+		if kv.Valid() && !operation.HasKey(e.replaced, kv.Key) {
+			e.replaced = append(e.replaced, kv)
 		}
 	}
-	if !slices.ContainsFunc(e.replaced, mayReplaceOurs) {
-		e.replaced = nil
-		e.Buffer = append(e.Buffer, encodedAttributes(op.Template)...)
-	} else {
+	users := e.replaced
+	if e.written = 0; slices.ContainsFunc(users, mayReplaceOurs) {
 		for _, kv := range op.Attributes {
 			e.String(kv.Key, kv.Value.AsString())
 		}
+	} else {
+		e.Buffer, e.replaced, e.written = append(e.Buffer, encodedAttributes(op.Template)...), nil, len(op.Attributes)
 	}
 	op.WriteStartAttributes(e)
 	op.WriteEndAttributes(e)
+	kept := min(len(users), Limits.AttributeCountLimit-e.written)
+	e.Buffer = appendAttributes(e.Buffer, spanAttributes, users[:kept])
+	return len(users) - kept
 }
 
 func mayReplaceOurs(kv attribute.KeyValue) bool {
@@ -101,7 +116,14 @@ func encodedAttributes(t *operation.Template) []byte {
 	return *t.Encoded.Load()
 }
 
-func (e *Encoder) keeps(key attribute.Key) bool { return !operation.HasKey(e.replaced, key) }
+// keeps reports whether one of ours is to be written, and counts it.
+func (e *Encoder) keeps(key attribute.Key) bool {
+	if operation.HasKey(e.replaced, key) {
+		return false
+	}
+	e.written++
+	return true
+}
 
 // String implements [operation.AttributeWriter].
 func (e *Encoder) String(key attribute.Key, value string) {

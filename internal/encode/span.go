@@ -36,12 +36,23 @@ const (
 // AppendSpan appends s as one more element of a ScopeSpans' spans.
 func AppendSpan(b []byte, s sdktrace.ReadOnlySpan) []byte {
 	b, start := open(b, scopeSpansSpans, 2)
-	sc, parent := s.SpanContext(), s.Parent()
-	b = appendHeader(b, &sc, &parent, s.Name(), s.SpanKind(), s.StartTime(), s.EndTime())
-	b = appendAttributes(b, spanAttributes, s.Attributes())
-	b = appendEventsAndLinks(b, s)
-	b = appendCount(b, spanDroppedLinks, s.DroppedLinks())
-	return finish(appendStatus(b, s.Status()), start, 2)
+	sc, parent, c := s.SpanContext(), s.Parent(), contentsOf(s)
+	b = appendHeader(b, &sc, &parent, c.Name, s.SpanKind(), s.StartTime(), s.EndTime())
+	return finish(c.appendRest(appendAttributes(b, spanAttributes, c.Attributes)), start, 2)
+}
+
+// contents are what can be added to a span once it has started.
+type contents struct {
+	Name                                           string
+	Attributes                                     []attribute.KeyValue
+	Events                                         []sdktrace.Event
+	Links                                          []sdktrace.Link
+	Status                                         sdktrace.Status
+	DroppedAttributes, DroppedEvents, DroppedLinks int
+}
+
+func contentsOf(s sdktrace.ReadOnlySpan) contents {
+	return contents{s.Name(), s.Attributes(), s.Events(), s.Links(), s.Status(), s.DroppedAttributes(), s.DroppedEvents(), s.DroppedLinks()}
 }
 
 // SpanLength returns the length of the first of some encoded spans.
@@ -62,16 +73,17 @@ func appendHeader(b []byte, sc, parent *trace.SpanContext, name string, kind tra
 	return appendFlags(b, spanFlags, sc.TraceFlags(), parent.IsRemote())
 }
 
-func appendEventsAndLinks(b []byte, s sdktrace.ReadOnlySpan) []byte {
-	b = appendCount(b, spanDroppedAttributes, s.DroppedAttributes())
-	for _, e := range s.Events() {
-		b = appendEvent(b, &e)
+// appendRest appends all but the name and the attributes.
+func (c *contents) appendRest(b []byte) []byte {
+	for i := range c.Events {
+		b = appendEvent(b, &c.Events[i])
 	}
-	b = appendCount(b, spanDroppedEvents, s.DroppedEvents())
-	for _, l := range s.Links() {
+	for _, l := range c.Links {
 		b = appendLink(b, &l.SpanContext, l.Attributes, l.DroppedAttributeCount)
 	}
-	return b
+	b = appendCount(b, spanDroppedAttributes, c.DroppedAttributes)
+	b = appendCount(b, spanDroppedEvents, c.DroppedEvents)
+	return appendStatus(appendCount(b, spanDroppedLinks, c.DroppedLinks), c.Status)
 }
 
 func appendIdentity(b []byte, sc *trace.SpanContext) []byte {

@@ -2,7 +2,7 @@ package message
 
 import (
 	"encoding/binary"
-	"slices"
+	"maps"
 	"strings"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
@@ -32,7 +32,7 @@ func (p *Part) Size() int { return framing + len(p.Body) + p.Properties.Size() }
 // Message returns the part as a message, to show to the user's functions.
 func (p *Part) Message(topic string) *primitive.Message {
 	msg := &primitive.Message{Topic: topic, Flag: p.Flag, Body: p.Body}
-	msg.WithProperties(p.Properties.toMap())
+	msg.WithProperties(maps.Clone(p.Properties))
 	return msg
 }
 
@@ -49,10 +49,10 @@ func DecodeBatch(body []byte) (parts []Part) {
 			return nil
 		}
 		encoded := string(body[end+2 : total])
-		properties := make(Properties, 0, strings.Count(encoded, "\x02"))
+		properties := Properties{}
 		for pair := range strings.SplitSeq(encoded, "\x02") {
 			if key, value, ok := strings.Cut(pair, "\x01"); ok {
-				properties = append(properties, Property{key, value})
+				properties[key] = value
 			}
 		}
 		if parts == nil { // a guess that the others are of the same size
@@ -67,15 +67,18 @@ func DecodeBatch(body []byte) (parts []Part) {
 // AppendTo appends the part to a batch's body. It copies each byte once, where
 // the client's encoder copies it three times or more.
 func (p *Part) AppendTo(b []byte) []byte {
-	b = binary.BigEndian.AppendUint32(slices.Grow(b, p.Size()), uint32(p.Size()))
-	b = append(b, make([]byte, flagAt-4)...)
+	start := len(b)
+	b = append(b, make([]byte, flagAt)...)
 	b = binary.BigEndian.AppendUint32(b, uint32(p.Flag))
 	b = binary.BigEndian.AppendUint32(b, uint32(len(p.Body)))
-	b = binary.BigEndian.AppendUint16(append(b, p.Body...), uint16(p.Properties.Size()))
-	for _, property := range p.Properties {
-		b = append(append(b, property.Key...), 1)
-		b = append(append(b, property.Value...), 2)
+	b = append(append(b, p.Body...), 0, 0)
+	properties := len(b)
+	for key, value := range p.Properties {
+		b = append(append(b, key...), 1)
+		b = append(append(b, value...), 2)
 	}
+	binary.BigEndian.PutUint16(b[properties-2:], uint16(len(b)-properties))
+	binary.BigEndian.PutUint32(b[start:], uint32(len(b)-start))
 	return b
 }
 
@@ -87,15 +90,13 @@ func RebaseBatch(ours, seen, current []byte) []byte {
 	}
 	before, after, parts := DecodeBatch(seen), DecodeBatch(ours), DecodeBatch(current)
 	if len(parts) != len(before) || len(current)+len(ours)-len(seen) > MaxBatchBytes {
-		return nil
+		return current
 	}
 	var body []byte
 	for i, part := range parts {
-		m := part.Properties.toMap()
-		for _, c := range before[i].Properties.changesTo(after[i].Properties.toMap()) {
-			c.applyTo(m)
+		for _, c := range before[i].Properties.changesTo(after[i].Properties) {
+			part.Properties.set(c.key, c.after)
 		}
-		part.Properties = Properties(nil).appendMap(m)
 		body = part.AppendTo(body)
 	}
 	return body

@@ -1,6 +1,7 @@
 package message_test
 
 import (
+	"reflect"
 	"strconv"
 	"testing"
 	"time"
@@ -71,4 +72,13 @@ func TestIDsKeepTheClientsLayoutAndNeverRepeat(t *testing.T) {
 		ids[message.NewID()] = true
 	}
 	assert.Equal(t, 200_000, len(ids))
+}
+
+// A copy is made field by field, so it would lose one that the client adds.
+func TestAMessageHasOnlyTheFieldsThatACopyTakes(t *testing.T) {
+	var names []string
+	for field := range reflect.TypeFor[primitive.Message]().Fields() {
+		names = append(names, field.Name)
+	}
+	assert.Equal(t, []string{"Topic", "Body", "CompressedBody", "Flag", "TransactionId", "Batch", "Compress", "Queue", "properties", "mutex"}, names)
 }

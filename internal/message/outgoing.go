@@ -3,175 +3,218 @@ package message
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
+	"go.opentelemetry.io/otel/baggage"
 	"go.opentelemetry.io/otel/trace"
 )
 
-// An Outgoing is the properties of a message that is being sent: the user's, and
-// the context that we add. Call Read, Extract and Inject, and then send [Outgoing.Copy],
-// [Outgoing.Swap] or [Outgoing.AppendWire].
+// An Outgoing is the properties of a message that is being sent. Call Read, Extract
+// and Inject, and then send [Outgoing.Copy], or the message after [Outgoing.PutOn].
 type Outgoing struct {
-	// Properties are the user's, without any context that an earlier send left.
+	// Properties are the user's, without any context that an earlier send left,
+	// until Inject adds ours.
 	Properties Properties
 	// Omitted says what Inject left out, and why.
 	Omitted error
-	// SpanID is that of the send, if it has a span of its own.
-	SpanID trace.SpanID
 
-	codec       *Codec
-	stale       []string // keys of Properties that belong to the context which is replaced
-	added       Properties
+	mark        mark
+	kept        *userMap
+	context     []string // the keys of the user's context
+	changes     []change
 	keepBaggage bool
 }
 
-// Reset forgets the message, and keeps the memory for the next.
+// Reset forgets the message, and keeps some memory for the next.
 func (o *Outgoing) Reset() {
-	clear(o.Properties)
-	clear(o.added)
-	*o = Outgoing{Properties: o.Properties[:0], added: o.added[:0]}
+	clear(o.changes)
+	*o = Outgoing{changes: o.changes[:0]}
 }
 
-// Extract returns the context that the user put on the message. If codec finds
-// none, it tries that of propagation.Inject, and says whether that found it.
-func (o *Outgoing) Extract(codec *Codec) (ctx context.Context, otherFormat bool) {
-	o.codec = codec
-	if !slices.ContainsFunc(o.Properties, mayBeContext) {
-		return context.Background(), false
+// Read takes msg's properties as they would be without us.
+func (o *Outgoing) Read(msg *primitive.Message) { o.ReadPart(msg, msg.GetProperties()) }
+
+// ReadPart is Read for a message of a batch, whose properties it takes over. msg is
+// nil if the batch has been encoded.
+func (o *Outgoing) ReadPart(msg *primitive.Message, p Properties) {
+	o.Reset()
+	if o.Properties = p; mayHaveContext(p) {
+		o.mark, o.kept = usersView(msg, p, false)
 	}
-	ctx = codec.Extract(context.Background(), (*staleReader)(o))
-	if codec == W3C || len(codec.fields) == 0 || HasSpan(ctx) {
-		return ctx, false
+}
+
+// mayHaveContext spares the usual message all search for one.
+func mayHaveContext(p Properties) bool {
+	usual := 0
+	for _, key := range [...]string{primitive.PropertyTags, primitive.PropertyKeys} {
+		if _, ok := p[key]; ok {
+			usual++
+		}
 	}
-	ctx = Global().Extract(ctx, &Reader{Properties: o.Properties})
-	return ctx, HasSpan(ctx)
+	return len(p) > usual
 }
 
-// mayBeContext spares the usual message an extraction.
-func mayBeContext(p Property) bool {
-	return p.Key != primitive.PropertyTags && p.Key != primitive.PropertyKeys
-}
-
-// A staleReader notes which properties a propagator reads. It may read more
-// fields than it writes, and a consumer would take those for the new context.
-type staleReader Outgoing
-
-func (r *staleReader) Get(key string) string {
-	value := (&Reader{Properties: r.Properties}).Get(key)
-	if value != "" {
-		r.stale = append(r.stale, key)
+// usersView makes of p, which is msg's, what it would be without us.
+func usersView(msg *primitive.Message, p Properties, taken bool) (mark, *userMap) {
+	if c, ok := exposedCopies.Load(msg); ok {
+		p.undo(c.(*Copy).context)
 	}
-	return value
+	m := p.unmark()
+	kept := userMapOf(msg, m)
+	if kept == nil {
+		m.mapID = ""
+	} else {
+		kept.addEdits(p, taken)
+	}
+	return m, kept
 }
 
-func (*staleReader) Set(_, _ string)  {}
-func (r *staleReader) Keys() []string { return r.Properties.keys() }
+// IsForward reports whether the message's context is the one that came from a broker.
+func (o *Outgoing) IsForward() bool { return o.mark.delivery != "" && !o.mark.outbox }
 
-// KeepContext leaves the user's context on the message, in place of an Inject.
-func (o *Outgoing) KeepContext() { o.stale = nil }
+// Extract returns the context that the user put on the message. A property belongs
+// to that only if the propagator can read it; any other is theirs, whatever its name.
+func (o *Outgoing) Extract(codec *Codec) context.Context {
+	if !mayHaveContext(o.Properties) {
+		return context.Background()
+	}
+	// A propagator may read more fields than it writes, or stop at the first that it finds.
+	reader := &Reader{all: o.Properties, read: func(key string) { o.context = append(o.context, key) }}
+	ctx := codec.Extract(context.Background(), reader)
+	sc := trace.SpanContextFromContext(ctx)
+	for _, field := range codec.fields {
+		if sc.IsValid() {
+			reader.Get(field)
+		}
+	}
+	o.context = slices.DeleteFunc(o.context, func(key string) bool {
+		if isBaggage(key) {
+			return baggage.FromContext(ctx).Len() == 0
+		}
+		return !sc.IsValid() || strings.EqualFold(key, "tracestate") && sc.TraceState().Len() == 0
+	})
+	return ctx
+}
 
 // Context is left out in this order, until the rest fits.
 var omissionOrder = []struct {
 	name    string
-	matches func(Property) bool
+	matches func(key string) bool
 }{
-	{"the baggage", func(p Property) bool { return isBaggage(p.Key) }},
-	{"the baggage and trace state", func(p Property) bool { return p.Key == "tracestate" }},
-	{"all of it", func(Property) bool { return true }},
+	{"the baggage", isBaggage},
+	{"the baggage and trace state", func(key string) bool { return key == "tracestate" }},
+	{"all of it", func(string) bool { return true }},
 }
 
 func isBaggage(key string) bool { return strings.Contains(strings.ToLower(key), "baggage") }
 
 // Inject replaces the message's context by that of ctx, and returns the bytes by
-// which the properties grow: at most room. With keepBaggage, ctx's baggage is
-// added to the message's own.
-func (o *Outgoing) Inject(ctx context.Context, keepBaggage bool, room int) (growth int) {
+// which the properties grow: at most room. With keepBaggage, ctx's baggage is added
+// to the message's own. With marked, room is left for the mark.
+func (o *Outgoing) Inject(ctx context.Context, codec *Codec, keepBaggage, marked bool, room int) (growth int) {
 	o.keepBaggage = keepBaggage
-	for _, field := range o.codec.fields {
-		if o.Properties.indexFold(field) >= 0 {
-			o.stale = append(o.stale, field)
-		}
+	for _, key := range o.context {
+		o.leaveOut(key)
 	}
-	if keepBaggage {
-		o.stale = slices.DeleteFunc(o.stale, isBaggage)
-	}
-	o.codec.Inject(ctx, (*writer)(o))
+	codec.Inject(ctx, (*writer)(o))
 	room = max(0, min(room, MaxProperties-o.Properties.Size()))
 	for _, omission := range omissionOrder {
-		if growth = o.growth(); growth <= room {
-			return growth
+		if o.growth(marked) <= room {
+			break
 		}
-		o.added = slices.DeleteFunc(o.added, omission.matches)
+		for _, c := range slices.Clone(o.changes) {
+			if omission.matches(c.key) {
+				o.leaveOut(c.key)
+			}
+		}
 		o.Omitted = fmt.Errorf("%s was left out, to stay within %d bytes of properties and 4 MiB a batch; "+
 			"send less baggage, fewer properties or smaller batches", omission.name, MaxProperties)
 	}
-	return o.growth()
+	if growth = o.growth(marked); growth > room { // even the mark does not fit
+		o.changes, growth = nil, 0
+	}
+	for _, c := range o.changes {
+		o.Properties.set(c.key, c.after)
+	}
+	return growth
 }
 
-func (o *Outgoing) growth() int {
-	growth := o.added.Size()
-	for _, p := range o.Properties {
-		if o.replaces(p.Key) {
-			growth -= p.Size()
+func (o *Outgoing) growth(marked bool) (growth int) {
+	const markBytes = 64 // beside the changes
+	for _, c := range o.changes {
+		if c.before != "" {
+			growth -= Size(c.key, c.before)
+		}
+		if c.after != "" {
+			growth += Size(c.key, c.after)
+		}
+		if marked {
+			growth += Size(c.key, "") + markBytes + 3*len(c.before) // which escaping may triple
 		}
 	}
 	return growth
 }
 
-func (o *Outgoing) replaces(key string) bool {
-	return o.added.indexFold(key) >= 0 || slices.ContainsFunc(o.stale, func(stale string) bool { return equalFold(stale, key) })
+// leaveOut removes a field, but for the message's own baggage if that is kept.
+func (o *Outgoing) leaveOut(key string) {
+	if o.change(key, ""); o.keepBaggage && isBaggage(key) {
+		o.change(key, o.Properties[key])
+	}
 }
 
-// AppendWire appends the properties to send.
-func (o *Outgoing) AppendWire(wire Properties) Properties {
-	for _, p := range o.Properties {
-		if !o.replaces(p.Key) {
-			wire = append(wire, p)
-		}
+func (o *Outgoing) change(key, value string) {
+	o.changes = slices.DeleteFunc(o.changes, func(c change) bool { return c.key == key })
+	if before := o.Properties[key]; before != value {
+		o.changes = append(o.changes, change{key, before, value})
 	}
-	return append(wire, o.added...)
+}
+
+// Mark adds the mark to a message of a batch whose envelope the user may send again.
+func (o *Outgoing) Mark() {
+	o.Properties.set(KeyMark, mark{delivery: o.mark.delivery}.encode(o.changes))
 }
 
 // A writer is the carrier into which a propagator injects.
 type writer Outgoing
 
 func (w *writer) Set(key, value string) {
-	if !(Property{key, value}).Legal() {
+	own := slices.IndexFunc(w.context, func(k string) bool { return strings.EqualFold(k, key) })
+	switch {
+	case value == "":
+	case !Legal(key, value):
 		w.Omitted = fmt.Errorf("%q was left out, because it holds byte 0x01 or 0x02, which separate properties; "+
 			"make the propagator escape them", key)
-		return
-	}
-	if key == "baggage" && w.keepBaggage {
-		if i := w.Properties.indexFold(key); i >= 0 && w.Properties[i].Value != "" {
-			value = w.Properties[i].Value + "," + value
-		}
-	}
-	if i := slices.Index(w.codec.fields, key); i >= 0 {
-		key = w.codec.fields[i]
-	}
-	if value != "" {
-		w.added = w.added.with(key, value)
+	case own < 0 && w.Properties[key] != "":
+		w.Omitted = fmt.Errorf("%q was left out, because the message has a property of that name which is no trace context; rename that", key)
+	case own >= 0 && key == "baggage" && w.keepBaggage:
+		(*Outgoing)(w).change(w.context[own], w.Properties[w.context[own]]+","+value)
+	default:
+		(*Outgoing)(w).change(key, value)
 	}
 }
 
-func (w *writer) Get(key string) string { return w.added.Get(key) }
-func (w *writer) Keys() []string        { return w.added.keys() }
+func (w *writer) Get(key string) string {
+	if i := slices.IndexFunc(w.changes, func(c change) bool { return c.key == key }); i >= 0 {
+		return w.changes[i].after
+	}
+	return ""
+}
+
+func (w *writer) Keys() []string { return slices.Collect(maps.Keys(w.Properties)) }
 
 // Inject replaces the context on msg by that of ctx, as the user's own, and
 // returns what it had to leave out.
 func Inject(ctx context.Context, codec *Codec, msg *primitive.Message) (omitted error) {
-	o := Outgoing{Properties: Properties(nil).Append(msg)}
+	current := Properties(msg.GetProperties())
+	o := Outgoing{Properties: maps.Clone(current)}
+	m := o.Properties.unmark()
 	o.Extract(codec)
-	o.Inject(ctx, false, MaxProperties)
-	for _, p := range o.Properties {
-		if o.replaces(p.Key) || isMarked(p.Key) {
-			msg.RemoveProperty(p.Key)
-		}
-	}
-	for _, p := range o.added {
-		msg.WithProperty(plain(p.Key), p.Value)
-	}
+	o.Inject(ctx, codec, false, false, MaxProperties)
+	m.outbox = m.delivery != ""
+	o.Properties.set(KeyMark, m.encode(nil))
+	apply(msg, current.changesTo(o.Properties)...)
 	return o.Omitted
 }

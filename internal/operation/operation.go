@@ -11,7 +11,7 @@ import (
 )
 
 // An Operation is one span of the hooks, and the native records that go with it.
-// It holds no message body, and nothing that the user can change but Span.
+// It holds no message body, and nothing that the user can change.
 type Operation struct {
 	*Template
 	SpanContext, Parent trace.SpanContext
@@ -28,10 +28,8 @@ type Operation struct {
 	// Custom is what the function of hooks.WithAttributes returned.
 	Custom []attribute.KeyValue
 
-	// Exposed says that the user's code gets the span, and so can add to it.
-	Exposed bool
-	// Span holds what the user added. It is set on a direct pipeline, once it has ended.
-	Span trace.Span
+	// Added holds what the user's code added to the span, if anything, on a direct pipeline.
+	Added trace.Span
 	// Export asks a direct pipeline to export the operation as a span.
 	Export  bool
 	Records Records
@@ -63,17 +61,21 @@ func (o *Operation) SpanLinks() []trace.Link {
 
 // Message is what spans and records say of one message.
 type Message struct {
-	ID, Tag, Keys   string
-	ShardingKey     string
-	CorrelationID   string
-	Type            MessageType
-	DelayLevel      int64
-	DeliverAt       int64 // Unix milliseconds
-	BodyBytes       int
-	PropertiesBytes int
-	Reconsumed      int32
+	ID, Tag, Keys string
+	ShardingKey   string
+	CorrelationID string
+	Type          MessageType
+	DelayLevel    int64
+	DeliverAt     int64 // Unix milliseconds
+	BodyBytes     int
+	Reconsumed    int32
 	// Known is false for an operation on several messages, or on none.
 	Known bool
+}
+
+// TextBytes is the length of the message's texts.
+func (m *Message) TextBytes() int {
+	return len(m.ID) + len(m.Tag) + len(m.Keys) + len(m.ShardingKey) + len(m.CorrelationID)
 }
 
 // MessageType is empty for a normal message.

@@ -6,26 +6,35 @@ import (
 	"sync"
 
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/rocketmqotel/rocketmq-otel/internal/inflight"
+	"github.com/rocketmqotel/rocketmq-otel/internal/report"
 )
 
-// A Pipeline is otelmq's side of the seam.
-type Pipeline interface {
-	Features() Features
-	// StartSpan has the SDK choose op's ids and sample it. Only a direct pipeline can.
-	StartSpan(parent context.Context, op *Operation) trace.Span
+// An Exporter is otelmq's side of the seam.
+type Exporter interface {
 	// Receive takes an operation that has ended. It does not block, nor keep op.
 	Receive(op *Operation)
-	// BeforeShutdown has drain called before the pipeline's last flush.
-	BeforeShutdown(drain Drain)
+
+	// Only a direct pipeline has the rest.
+
+	// Sample asks the user's sampler about op, which has its ids. It sets op's flags and trace state.
+	Sample(parent context.Context, op *Operation)
+	// NewRecorder returns a span that holds what is added to it, within the SDK's limits.
+	NewRecorder(name string) trace.Span
+	TracerProvider() trace.TracerProvider
 }
 
-// A Drain waits for the operations that are under way, and ends the rest as interrupted.
-type Drain func(context.Context) (interrupted int, err error)
+// A Pipeline is what all the hooks of one tracer provider share, if otelmq exports for that.
+type Pipeline struct {
+	Exporter
+	// InFlight is what the pipeline waits for before its last flush, after which Closed is done.
+	InFlight inflight.Group
+	Closed   context.Context
+	Reports  *report.Hooks
 
-// Features says what a pipeline does. The zero value is a provider without one.
-type Features struct {
-	// Direct says that attributes and links go from an operation straight to the
-	// encoder, as nothing else reads the spans.
+	// Direct says that the hooks make their own spans, whose attributes and links go
+	// straight to the encoder, as nothing else reads them.
 	Direct bool
 	// NoSpans says that no span is ever exported.
 	NoSpans bool
@@ -37,7 +46,7 @@ type Features struct {
 
 type registration struct {
 	provider trace.TracerProvider
-	pipeline Pipeline
+	pipeline *Pipeline
 }
 
 // Not a map, because a provider's type need not be comparable.
@@ -47,21 +56,21 @@ var registry struct {
 }
 
 // Register makes p the pipeline of provider, unless that has one.
-func Register(provider trace.TracerProvider, p Pipeline) {
+func Register(provider trace.TracerProvider, p *Pipeline) {
 	registry.Lock()
 	defer registry.Unlock()
 	registry.all = append(registry.all, registration{provider, p})
 }
 
 // Unregister undoes each Register of p. Hooks that have found it keep it.
-func Unregister(p Pipeline) {
+func Unregister(p *Pipeline) {
 	registry.Lock()
 	defer registry.Unlock()
 	registry.all = slices.DeleteFunc(registry.all, func(r registration) bool { return r.pipeline == p })
 }
 
 // PipelineOf returns the pipeline of provider, or nil.
-func PipelineOf(provider trace.TracerProvider) Pipeline {
+func PipelineOf(provider trace.TracerProvider) *Pipeline {
 	registry.RLock()
 	defer registry.RUnlock()
 	for _, r := range registry.all {
@@ -71,14 +80,3 @@ func PipelineOf(provider trace.TracerProvider) Pipeline {
 	}
 	return nil
 }
-
-type thinnedKey struct{}
-
-// WithThinned marks the context of an attempt that is not traced because there
-// were too many, so that Start's sampler drops the spans under it too.
-func WithThinned(ctx context.Context) context.Context {
-	return context.WithValue(ctx, thinnedKey{}, true)
-}
-
-// IsThinned reports whether ctx has that mark.
-func IsThinned(ctx context.Context) bool { return ctx.Value(thinnedKey{}) != nil }

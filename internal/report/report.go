@@ -2,6 +2,7 @@
 package report
 
 import (
+	"fmt"
 	"log/slog"
 	"reflect"
 	"strings"
@@ -66,6 +67,11 @@ type Throttle struct {
 	next  time.Time
 	count int
 	cause error
+}
+
+// Counted returns a throttle whose reports are format, with the count, and the cause.
+func Counted(format string) *Throttle {
+	return New(func(n int, cause error) error { return fmt.Errorf("rocketmq-otel: "+format+": %w", n, cause) })
 }
 
 // New returns a throttle that words its reports with describe, which gets the

@@ -8,7 +8,6 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
-	"runtime/metrics"
 	"runtime/pprof"
 	"syscall"
 	"testing"
@@ -19,7 +18,7 @@ const childVariable = "BENCH_CHILD"
 
 var background = context.Background()
 
-// A job is the first request to a child, which replies whether its build can do it.
+// A job is the first request to a child, which replies once it is ready.
 type job struct {
 	Load      load
 	Contender contender
@@ -40,7 +39,6 @@ const (
 // A usage is what one round took, for each message. Times are in microseconds.
 type usage struct {
 	CPU, Bytes, Allocations float64
-	GCCycles, GCCPU         float64
 	IdleCPU, IdleSeconds    float64 // since the round before, in all
 }
 
@@ -54,10 +52,6 @@ func TestMain(m *testing.M) {
 	requests, replies := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
 	var j job
 	check(requests.Decode(&j))
-	if !j.Contender.supported() {
-		check(replies.Encode(false))
-		return
-	}
 	heap := newTree(20)
 	defer runtime.KeepAlive(heap)
 	s := startService(&j)
@@ -86,7 +80,6 @@ func TestMain(m *testing.M) {
 		after, n := readCounters(), float64(j.Load.messages())
 		check(replies.Encode(usage{
 			CPU: (after.cpu - before.cpu) / n, Bytes: (after.bytes - before.bytes) / n, Allocations: (after.objects - before.objects) / n,
-			GCCycles: (after.gcCycles - before.gcCycles) / n, GCCPU: (after.gcCPU - before.gcCPU) / n,
 			IdleCPU: before.cpu - last.cpu, IdleSeconds: before.time.Sub(last.time).Seconds(),
 		}))
 		last = after
@@ -107,8 +100,8 @@ func newTree(depth int) *node {
 }
 
 type counters struct {
-	time                                 time.Time
-	cpu, gcCPU, gcCycles, bytes, objects float64
+	time                time.Time
+	cpu, bytes, objects float64
 }
 
 func readCounters() counters {
@@ -116,11 +109,9 @@ func readCounters() counters {
 	check(syscall.Getrusage(syscall.RUSAGE_SELF, &process))
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
-	gc := []metrics.Sample{{Name: "/cpu/classes/gc/total:cpu-seconds"}}
-	metrics.Read(gc)
 	return counters{
-		time: time.Now(), cpu: float64(process.Utime.Nano()+process.Stime.Nano()) / 1e3, gcCPU: gc[0].Value.Float64() * 1e6,
-		gcCycles: float64(memory.NumGC), bytes: float64(memory.TotalAlloc), objects: float64(memory.Mallocs),
+		time: time.Now(), cpu: float64(process.Utime.Nano()+process.Stime.Nano()) / 1e3,
+		bytes: float64(memory.TotalAlloc), objects: float64(memory.Mallocs),
 	}
 }
 

@@ -28,25 +28,30 @@ type comparison struct {
 }
 
 // printTables runs the comparisons one after another, and prints their costs and ratios as Markdown.
-func printTables(b *testing.B, rounds int, comparisons ...comparison) {
-	rounds, err := strconv.Atoi(cmp.Or(os.Getenv("BENCH_ROUNDS"), strconv.Itoa(rounds)))
-	require.True(b, err == nil && rounds >= 2, "BENCH_ROUNDS must be a number, and at least 2")
+func printTables(b *testing.B, generations, rounds int, comparisons ...comparison) {
+	number := func(variable string, otherwise int) int {
+		n, err := strconv.Atoi(cmp.Or(os.Getenv(variable), strconv.Itoa(otherwise)))
+		require.True(b, err == nil && n >= 2, "%s must be a number, and at least 2", variable)
+		return n
+	}
+	generations, rounds = number("BENCH_PROCESSES", generations), number("BENCH_ROUNDS", rounds)
 	only, err := regexp.Compile(os.Getenv("BENCH_ONLY"))
 	require.NoError(b, err, "BENCH_ONLY")
 
 	var costs, ratios, idle strings.Builder
 	for _, c := range comparisons {
 		if processes := c.processes(only); len(processes) > 1 {
-			b.Run(c.load.Name, func(b *testing.B) {
-				processes = runRounds(b, processes, rounds)
-				writeCosts(&costs, processes)
-				c.writeRatios(&ratios, processes)
-				writeIdle(&idle, processes)
-			})
+			for range generations {
+				b.Run(c.load.Name, func(b *testing.B) { runRounds(b, processes, rounds) })
+			}
+			require.False(b, b.Failed())
+			writeCosts(&costs, processes)
+			c.writeRatios(&ratios, processes)
+			writeIdle(&idle, processes)
 		}
 	}
 	require.NotZero(b, costs.Len(), "no contender ran")
-	printTable(costs.String(), fmt.Sprintf("For each message, over %d rounds", rounds), "CPU, µs", "Bytes allocated", "Allocations")
+	printTable(costs.String(), fmt.Sprintf("For each message, over %d processes of %d rounds", generations, rounds), "CPU, µs", "Bytes allocated", "Allocations")
 	printTable(ratios.String(), "Load", "CPU added by", "Divided by that of", "Ratio")
 	printTable(idle.String(), "Between rounds", "µs of CPU a second, in all")
 }
@@ -70,26 +75,28 @@ func (c comparison) processes(only *regexp.Regexp) []*process {
 	return slices.DeleteFunc(all, func(p *process) bool { return p.Contender.Way != untraced && !only.MatchString(p.fullName()) })
 }
 
-// runRounds returns the processes that ran, which are those that their build supports.
-func runRounds(b *testing.B, processes []*process, rounds int) []*process {
+// runRounds starts a new child for each contender.
+func runRounds(b *testing.B, processes []*process, rounds int) {
+	const warmUps = 3
 	c := cluster.New(b)
-	processes = slices.DeleteFunc(processes, func(p *process) bool {
+	for _, p := range processes {
 		p.start(b, c)
-		return !ask[bool](b, p, p.job)
-	})
-	for round := -min(2+rounds/20, 5); round < rounds; round++ {
+		ask[bool](b, p, p.job)
+		p.generations = append(p.generations, nil)
+	}
+	for round := -warmUps; round < rounds; round++ {
 		for _, i := range rand.Perm(len(processes)) {
 			if p := processes[i]; round < 0 {
 				ask[usage](b, p, warmUp)
 			} else {
-				p.rounds = append(p.rounds, ask[usage](b, p, measure))
+				latest := &p.generations[len(p.generations)-1]
+				*latest = append(*latest, ask[usage](b, p, measure))
 			}
 		}
 	}
 	for _, p := range processes {
 		p.finish(b)
 	}
-	return processes
 }
 
 func writeCosts(table *strings.Builder, processes []*process) {

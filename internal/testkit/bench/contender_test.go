@@ -5,7 +5,6 @@ package bench
 import (
 	"os"
 
-	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
@@ -52,17 +51,6 @@ type contender struct {
 	OnePercent    bool
 	SamplerOption bool // rather than the variables
 	Metrics       bool
-}
-
-// These are nil in a build that leaves out newapi_test.go.
-var (
-	wrapProducer      func(*hooks.Hooks, rocketmq.Producer) rocketmq.Producer
-	wrapHandler       func(*hooks.Hooks, handlerFunc) handlerFunc
-	withSpanProcessor func(sdktrace.SpanProcessor) otelmq.Option
-)
-
-func (c contender) supported() bool {
-	return (c.Way != wrapper || wrapProducer != nil) && (c.Pipeline != secondProcessor || withSpanProcessor != nil)
 }
 
 func (c contender) usesLibrary() bool {
@@ -124,7 +112,7 @@ func startTracing(j *job) *tracing {
 		case startHTTP:
 			opts = append(opts, otelmq.WithEndpoint(j.HTTP), otelmq.WithHTTP())
 		case secondProcessor:
-			opts = append(opts, withSpanProcessor(sdktrace.NewSimpleSpanProcessor(tracetest.NewNoopExporter())))
+			opts = append(opts, otelmq.WithSpanProcessor(sdktrace.NewSimpleSpanProcessor(tracetest.NewNoopExporter())))
 		case traceTopic:
 			check(os.Setenv("OTEL_TRACES_EXPORTER", "none"))
 			opts = append(opts, otelmq.WithTraceTopic(traceConfig))

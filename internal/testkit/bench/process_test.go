@@ -20,14 +20,14 @@ import (
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/cluster"
 )
 
-// A process is the parent's side of one contender's child.
+// A process is the parent's side of one contender's children.
 type process struct {
 	job
-	other    bool // runs from BENCH_OTHER
-	receiver *receiver
-	requests *json.Encoder
-	replies  *json.Decoder
-	rounds   []usage // those that count
+	other       bool // runs from BENCH_OTHER
+	receiver    *receiver
+	requests    *json.Encoder
+	replies     *json.Decoder
+	generations [][]usage // the rounds that count, for each child in turn
 }
 
 func (p *process) name() string {
@@ -43,6 +43,7 @@ func (p *process) fullName() string { return p.Load.Name + "/" + p.name() }
 func (p *process) start(b *testing.B, c *cluster.Cluster) {
 	p.receiver = startReceiver(b)
 	p.GRPC, p.HTTP, p.NameServers, p.Group = p.receiver.grpc, p.receiver.http, c.NameServers, c.Group(b)
+	p.Topics = nil
 	for range max(p.Load.Topics, 1) {
 		topic := cluster.Name("orders")
 		c.CreateTopic(b, topic, max(4/max(p.Load.Topics, 1), 1))
@@ -96,9 +97,8 @@ func (p *process) finish(b *testing.B) {
 	}
 	if l := p.Load; l.Mode == syncSend && l.SendBatch+l.ConsumeBatch == 0 && p.Contender.Way != wrapper {
 		got := float64(p.receiver.attributes.Load())/float64(spans) - float64(l.HandlerAttributes)/2
-		if !p.other || got != stockAttributes-1 { // 0.1.0 has no list of keys for one key
-			assert.InDelta(b, stockAttributes, got, 0.01, "attributes a span of %s", name)
-		}
+		// The library's consume also has the time in the queue.
+		assert.InDelta(b, stockAttributes+0.25, got, 0.26, "attributes a span of %s", name)
 	}
 }
 

@@ -184,7 +184,7 @@ func (s *service) startPushConsumer(replier rocketmq.Producer) {
 		return consumer.ConsumeSuccess, nil
 	}
 	if s.Contender.Way == wrapper {
-		handler = wrapHandler(s.hooks, handler)
+		handler = s.hooks.WrapHandler(handler)
 	}
 	model := consumer.Clustering
 	if s.Load.Mode == broadcast {
@@ -219,7 +219,7 @@ func pick[F any](s *service, plain, traced F) F {
 func (s *service) newProducer(more ...producer.Option) rocketmq.Producer {
 	p := must(pick(s, rocketmq.NewProducer, s.hooks.NewProducer)(s.forProducer(more...)...))
 	if s.Contender.Way == wrapper {
-		return wrapProducer(s.hooks, p)
+		return s.hooks.WrapProducer(p)
 	}
 	return p
 }

@@ -2,7 +2,10 @@
 
 package bench
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // A weightedSum combines processes round by round, so that what slows the whole machine for a while cancels out.
 type weightedSum []struct {
@@ -12,8 +15,9 @@ type weightedSum []struct {
 
 func (s weightedSum) mean() (m usage) {
 	for _, term := range s {
-		w := term.weight / float64(len(term.rounds))
-		for _, r := range term.rounds {
+		rounds := slices.Concat(term.generations...)
+		w := term.weight / float64(len(rounds))
+		for _, r := range rounds {
 			m.CPU += w * r.CPU
 			m.Bytes += w * r.Bytes
 			m.Allocations += w * r.Allocations
@@ -24,34 +28,18 @@ func (s weightedSum) mean() (m usage) {
 	return m
 }
 
-// standardError is that of the mean CPU.
-//
-// Garbage collections come at even intervals, so the rounds that have one do not vary by chance: a run
-// has at most one too many or too few. They are taken out of the rounds' spread, and that one is added.
+// standardError is that of the mean CPU. It goes by the generations of processes, since two
+// processes of one program differ by more than their rounds do.
 func (s weightedSum) standardError() float64 {
-	rounds := make([]float64, len(s[0].rounds))
-	n, variance := float64(len(rounds)), 0.0
-	for _, term := range s {
-		var cycles, cpu float64
-		for _, r := range term.rounds {
-			cycles, cpu = cycles+r.GCCycles, cpu+r.GCCPU
+	mean, n, variance := s.mean().CPU, float64(len(s[0].generations)), 0.0
+	for i := range s[0].generations {
+		deviation := -mean
+		for _, term := range s {
+			for _, r := range term.generations[i] {
+				deviation += term.weight * r.CPU / float64(len(term.generations[i]))
+			}
 		}
-		cycleCPU := 0.0
-		if cycles > 0 {
-			cycleCPU = cpu / cycles
-		}
-		for i, r := range term.rounds {
-			rounds[i] += term.weight * (r.CPU - cycleCPU*r.GCCycles)
-		}
-		// The run starts and ends at any point of an interval, which gives the count a variance of 1/6.
-		variance += math.Pow(term.weight*cycleCPU/n/float64(term.Load.messages()), 2) / 6
-	}
-	var mean float64
-	for _, r := range rounds {
-		mean += r / n
-	}
-	for _, r := range rounds {
-		variance += (r - mean) * (r - mean) / (n - 1) / n
+		variance += deviation * deviation / (n - 1) / n
 	}
 	return math.Sqrt(variance)
 }

@@ -17,14 +17,15 @@ var (
 const batchMessages = 9600
 
 func BenchmarkService(b *testing.B) {
+	theSame := contender{Name: "`Start` by option, again", Way: option} // which shows the noise
 	builtIn := contender{Name: "`WithTrace`", Way: withTrace, Pipeline: traceTopic}
 	records := contender{Name: "`WithTraceTopic` alone", Way: option, Pipeline: traceTopic}
 	stockOnePercent := contender{Name: "Stock at 1%", Way: interceptor, Pipeline: stockPipeline, OnePercent: true}
-	printTables(b, 60, comparison{
+	printTables(b, 7, 20, comparison{
 		load:       load{Name: "Single messages"},
-		contenders: []contender{byStock, builtIn, byOption, byConstructor, stockOnePercent, onePercent, hooksOnStock, records},
+		contenders: []contender{byStock, builtIn, byOption, theSame, byConstructor, stockOnePercent, onePercent, hooksOnStock, records},
 		ratios: [][2]contender{
-			{byStock, byOption}, {byStock, byConstructor}, {byOption, builtIn},
+			{byStock, byOption}, {byStock, byConstructor}, {byOption, builtIn}, {theSame, byOption},
 			{onePercent, stockOnePercent}, {hooksOnStock, byStock}, {records, builtIn},
 		},
 	}, comparison{
@@ -56,7 +57,7 @@ func BenchmarkModes(b *testing.B) {
 		}
 		comparisons = append(comparisons, comparison{load: l, contenders: ways})
 	}
-	printTables(b, 12, comparisons...)
+	printTables(b, 4, 8, comparisons...)
 }
 
 func BenchmarkVariations(b *testing.B) {
@@ -83,14 +84,14 @@ func BenchmarkVariations(b *testing.B) {
 	} {
 		comparisons = append(comparisons, comparison{l, []contender{byStock, byOption}, [][2]contender{{byStock, byOption}}})
 	}
-	printTables(b, 12, append(comparisons, comparison{
+	printTables(b, 4, 8, append(comparisons, comparison{
 		load:       load{Name: "Batches of 320", Messages: batchMessages, SendBatch: 320, ConsumeBatch: 32},
 		contenders: []contender{byOption, byConstructor},
 	})...)
 }
 
 func BenchmarkLoop(b *testing.B) {
-	printTables(b, 60, comparison{
+	printTables(b, 2, 30, comparison{
 		load:       load{Name: "Loop", Mode: loop, Messages: batchMessages, Senders: 1},
 		contenders: []contender{byStock, byOption, onePercent, hooksOnStock},
 	})

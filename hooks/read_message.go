@@ -6,7 +6,6 @@ import (
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
-	"github.com/rocketmqotel/rocketmq-otel/internal/message"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
 
@@ -20,33 +19,15 @@ const (
 
 // readMessage takes what a message has on either side, before user code can
 // change it. delayable says whether the broker honours a delay on it.
-func (s *operationSpan) readMessage(properties message.Properties, body []byte, delayable bool) {
+func (s *operationSpan) readMessage(property func(key string) string, body []byte, delayable bool) {
 	m := &s.Message
-	m.Known, m.BodyBytes = true, len(body)
-	var half, delayed bool
-	for _, p := range properties {
-		m.PropertiesBytes += p.Size()
-		switch p.Key {
-		case message.KeyID:
-			m.ID = p.Value
-		case primitive.PropertyTags:
-			m.Tag = p.Value
-		case primitive.PropertyKeys:
-			m.Keys = p.Value
-		case primitive.PropertyShardingKey:
-			m.ShardingKey = p.Value
-		case primitive.PropertyCorrelationID:
-			m.CorrelationID = p.Value
-		case primitive.PropertyTransactionPrepared:
-			half, _ = strconv.ParseBool(p.Value)
-		case primitive.PropertyDelayTimeLevel, propertyDeliverAt, propertyDelaySeconds, propertyDelayMillis:
-			delayed = delayable
-		}
-	}
+	m.Known, m.BodyBytes, m.Tag, m.Keys = true, len(body), property(primitive.PropertyTags), property(primitive.PropertyKeys)
+	m.ShardingKey, m.CorrelationID = property(primitive.PropertyShardingKey), property(primitive.PropertyCorrelationID)
+	half := property(primitive.PropertyTransactionPrepared)
 	switch {
-	case half:
+	case half == "1" || strings.EqualFold(half, "true"):
 		m.Type = operation.TypeTransaction
-	case delayed && readDelay(m, properties):
+	case delayable && readDelay(m, property):
 		m.Type = operation.TypeDelay
 	case m.ShardingKey != "":
 		m.Type = operation.TypeFIFO
@@ -56,9 +37,11 @@ func (s *operationSpan) readMessage(properties message.Properties, body []byte, 
 	}
 }
 
-func readDelay(m *operation.Message, properties message.Properties) bool {
-	number := func(key string) int64 {
-		n, _ := strconv.ParseInt(properties.Get(key), 10, 64)
+func readDelay(m *operation.Message, property func(key string) string) bool {
+	number := func(key string) (n int64) {
+		if value := property(key); value != "" { // as an error would be allocated
+			n, _ = strconv.ParseInt(value, 10, 64)
+		}
 		return n
 	}
 	if m.DelayLevel = number(primitive.PropertyDelayTimeLevel); m.DelayLevel > 0 {
@@ -75,13 +58,14 @@ func readDelay(m *operation.Message, properties message.Properties) bool {
 }
 
 // readStored is readMessage for a message that came from a broker.
-func (s *operationSpan) readStored(properties message.Properties, msg *primitive.MessageExt) {
+func (s *operationSpan) readStored(msg *primitive.MessageExt) {
 	// A retry waits at a delay level too, but not one that its sender chose.
-	s.readMessage(properties, msg.Body, msg.ReconsumeTimes == 0 && properties.Get(primitive.PropertyRealTopic) != "")
-	s.source, s.Message.ID, s.Message.Reconsumed = &msg.Message, msg.MsgId, msg.ReconsumeTimes
+	s.readMessage(msg.GetProperty, msg.Body, msg.ReconsumeTimes == 0 && msg.GetProperty(primitive.PropertyRealTopic) != "")
+	s.readCustomAttributes(&msg.Message)
+	s.Message.ID, s.Message.Reconsumed = msg.MsgId, msg.ReconsumeTimes
 	s.Location = locationOf(msg.StoreHost, msg.Queue)
 	s.Location.Offset, s.Location.HasOffset = msg.QueueOffset, true
-	s.Location.Region = properties.Get(primitive.PropertyMsgRegion)
+	s.Location.Region = msg.GetProperty(primitive.PropertyMsgRegion)
 }
 
 func locationOf(broker string, queue *primitive.MessageQueue) operation.Location {

@@ -19,18 +19,21 @@ import (
 // The SDK copies attributes, so one buffer serves many spans.
 var attributeBuffers = sync.Pool{New: func() any { return new(operation.KeyValues) }}
 
-// startOrdinary gives the SDK only what a sampler needs, since it copies each
+// startWithTracer gives the SDK only what a sampler needs, since it copies each
 // attribute twice. Only a processor of the user's needs all at the start: a redactor
 // can change nothing later.
-func (s *operationSpan) startOrdinary(parent context.Context, earlier bool) {
+func (s *operationSpan) startWithTracer(parent context.Context, earlier bool) {
+	parentSpan := trace.SpanFromContext(parent)
+	if _, root := parentSpan.(*samplingParent); !root {
+		s.Parent = parentSpan.SpanContext()
+	}
 	attrs := attributeBuffers.Get().(*operation.KeyValues)
 	defer attributeBuffers.Put(attrs)
 	*attrs, s.described = append((*attrs)[:0], s.Labels...), false
-	kept := s.Outcome.Kept != "" && s.Outcome.Kept != operation.KeptLastAttempt
-	if s.pipeline != nil && s.pipeline.UserProcessors && (s.Parent.IsSampled() || !s.Parent.IsValid() || kept) {
+	if s.pipeline != nil && s.pipeline.UserProcessors {
 		s.describe(attrs)
 	}
-	if kept {
+	if s.Outcome.Kept != "" && s.Outcome.Kept != operation.KeptLastAttempt {
 		attrs.String(operation.KeyKept, string(s.Outcome.Kept))
 	}
 	opts := s.template.startOptions // which is full, so that append copies
@@ -45,16 +48,16 @@ func (s *operationSpan) startOrdinary(parent context.Context, earlier bool) {
 	}
 	s.ctx, s.span = s.client.tracer.Start(parent, s.Name, opts...)
 	s.SpanContext, s.recording, s.startLinks = s.span.SpanContext(), s.span.IsRecording(), len(s.Links)
-	if s.pipeline == nil {
-		s.pipeline = s.client.findPipeline(s.span.TracerProvider(), false)
+	if s.pipeline == nil { // the hooks' provider may only pass spans on to one that has a pipeline
+		s.pipeline = s.client.findPipeline(s.span.TracerProvider())
 	}
 	if !s.recording {
 		return
 	}
-	if s.readCustomAttributes(); s.LinksToParent {
+	if s.LinksToParent && s.Parent.IsValid() {
 		s.span.AddLink(trace.Link{SpanContext: s.Parent})
 	}
-	if *attrs = (*attrs)[:0]; s.Exposed && !s.described { // now, as the user's code may end the span
+	if *attrs = (*attrs)[:0]; s.exposed && !s.described { // now, as the user's code may end the span
 		// In two steps, so that the SDK's slice doubles and has room for the outcome.
 		s.describe(attrs)
 		half := min(len(s.Labels), len(*attrs))
@@ -67,11 +70,10 @@ func (s *operationSpan) startOrdinary(parent context.Context, earlier bool) {
 func (s *operationSpan) describe(attrs *operation.KeyValues) {
 	*attrs, s.described = append(*attrs, s.Attributes[len(s.Labels):]...), true
 	s.WriteStartAttributes(attrs)
-	s.readCustomAttributes()
 	*attrs = append(*attrs, s.Custom...)
 }
 
-func (s *operationSpan) endOrdinary(opts ...trace.SpanEndOption) {
+func (s *operationSpan) endWithTracer(opts ...trace.SpanEndOption) {
 	defer func() { s.span.End(opts...) }() // not deferred itself, where it would record a panic again
 	if !s.recording {
 		return

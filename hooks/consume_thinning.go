@@ -2,32 +2,21 @@ package hooks
 
 import (
 	"context"
-	"crypto/rand"
-	"math/bits"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/rocketmqotel/rocketmq-otel/internal/keep"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
-
-// An orderly consumer retries with no pause, so one message can make more spans
-// than a back end can open. The first 32 attempts are traced, then four each time
-// that their number doubles, and the last.
-const firstAttempts = 32
-
-func isTracedAttempt(reconsumed int32) bool {
-	n := uint32(reconsumed)
-	return reconsumed < firstAttempts || bits.Len32(n)-bits.TrailingZeros32(n) <= 3
-}
 
 func (k *consume) shouldThin() bool {
 	// An orderly consumer repeats the whole call, to which later messages may be added.
 	if k.client.Orderly {
-		return !isTracedAttempt(k.deliveries[0].Message.Reconsumed)
+		return !keep.IsTracedAttempt(k.deliveries[0].Message.Reconsumed)
 	}
 	for i := range k.deliveries {
-		if d := &k.deliveries[i]; isTracedAttempt(d.Message.Reconsumed) || d.fromDeadLetters {
+		if d := &k.deliveries[i]; keep.IsTracedAttempt(d.Message.Reconsumed) || d.fromDeadLetters {
 			return false
 		}
 	}
@@ -40,7 +29,7 @@ func (k *consume) thin() {
 	for i := range k.deliveries {
 		d := &k.deliveries[i]
 		origin := d.origin
-		if k.client.linksOnly {
+		if !d.continuesTrace() {
 			origin = trace.SpanContext{}
 		}
 		d.withoutSpan(d.carried, origin)
@@ -52,13 +41,10 @@ func (k *consume) thin() {
 
 func (s *operationSpan) withoutSpan(ctx context.Context, parent trace.SpanContext) {
 	if !parent.IsValid() {
-		var ids trace.SpanContextConfig
-		_, _ = rand.Read(ids.TraceID[:]) // which never fails
-		_, _ = rand.Read(ids.SpanID[:])
-		parent = trace.NewSpanContext(ids)
+		parent = trace.NewSpanContext(trace.SpanContextConfig{TraceID: newTraceID(), SpanID: newSpanID()})
 	}
-	s.Start, s.SpanContext = time.Now(), parent.WithTraceFlags(parent.TraceFlags().WithSampled(false))
-	s.ctx, s.pipeline, s.traced = operation.WithThinned(trace.ContextWithSpanContext(ctx, s.SpanContext)), s.client.pipeline.Load(), true
+	s.Start, s.SpanContext, s.traced = time.Now(), keep.Override(parent, false), true
+	s.ctx = keep.WithThinned(trace.ContextWithSpanContext(ctx, s.SpanContext))
 }
 
 // traceIfLastAttempt starts a thinned attempt's spans after all, at their true time.

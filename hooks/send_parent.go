@@ -17,12 +17,11 @@ type sendContext struct {
 	own    context.Context // what the user put on the message
 
 	keepsContext bool // the message goes out with own
-	translates   bool // which is not in our propagator's format
 	keepsBaggage bool
 }
 
 func (c *client) sendContextOf(ctx context.Context, out *message.Outgoing) sendContext {
-	own, otherFormat := out.Extract(c.codec())
+	own := out.Extract(c.codec())
 	sc := sendContext{parent: ctx, own: own, keepsBaggage: true}
 	if user := trace.SpanContextFromContext(own); user.IsValid() {
 		switch caller := trace.SpanContextFromContext(ctx); {
@@ -30,10 +29,10 @@ func (c *client) sendContextOf(ctx context.Context, out *message.Outgoing) sendC
 			sc.parent = trace.ContextWithSpanContext(ctx, user)
 		case caller.TraceID() == user.TraceID():
 			sc.keepsBaggage = false
-		case out.Properties.FromBroker(): // a forward
+		case out.IsForward():
 			sc.keepsBaggage, sc.links = false, []operation.Link{{SpanContext: user}}
 		default: // an outbox, whose consumers belong to the request that made the message
-			sc.keepsContext, sc.translates, sc.links = true, otherFormat, []operation.Link{{SpanContext: user}}
+			sc.keepsContext, sc.links = true, []operation.Link{{SpanContext: user}}
 		}
 	}
 	if members := baggage.FromContext(own); sc.keepsBaggage && members.Len() > 0 { // for a sampler or a processor
@@ -48,18 +47,15 @@ func (c *client) sendContextOf(ctx context.Context, out *message.Outgoing) sendC
 
 // inject chooses the properties that put ctx on the message, within room more
 // bytes, and returns how many they take.
-func (c *client) inject(ctx context.Context, sc *sendContext, out *message.Outgoing, room int) (growth int) {
-	switch {
-	case sc.translates:
-		growth = out.Inject(baggage.ContextWithoutBaggage(sc.own), true, room)
-	case sc.keepsContext, !message.HasSpan(ctx) && baggage.FromContext(ctx).Len() == 0:
-		out.KeepContext()
-	case sc.keepsBaggage:
-		growth = out.Inject(withoutMembers(ctx, baggage.FromContext(sc.own)), true, room)
-	default:
-		growth = out.Inject(ctx, false, room)
+func (s *send) inject(ctx context.Context, sc *sendContext, room int) (growth int) {
+	if sc.keepsContext || !message.HasSpan(ctx) && baggage.FromContext(ctx).Len() == 0 {
+		return 0
 	}
-	c.reportOmitted(out.Omitted)
+	if sc.keepsBaggage {
+		ctx = withoutMembers(ctx, baggage.FromContext(sc.own))
+	}
+	growth = s.outgoing.Inject(ctx, s.client.codec(), sc.keepsBaggage, s.inPlace, room)
+	s.client.reportOmitted(s.outgoing.Omitted)
 	return growth
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
+	"github.com/rocketmqotel/rocketmq-otel/internal/isolate"
 	"github.com/rocketmqotel/rocketmq-otel/internal/message"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
@@ -36,13 +37,13 @@ func (h *Hooks) NewPushConsumer(opts ...consumer.Option) (rocketmq.PushConsumer,
 
 type pushConsumer struct {
 	rocketmq.PushConsumer
-	name *heldName
+	name *isolate.Name
 }
 
-func (c *pushConsumer) Start() error { return startConsumer(c.PushConsumer.Start, c.name) }
+func (c *pushConsumer) Start() error { return c.name.ReleaseIfFailed(c.PushConsumer.Start()) }
 
 func (c *pushConsumer) Shutdown() error {
-	defer c.name.release()
+	defer c.name.Release()
 	return c.PushConsumer.Shutdown()
 }
 
@@ -105,22 +106,20 @@ func (c *client) process(
 		}
 		return handle(ctx)
 	}
-	if k.handler = k; k.shouldThin() {
+	if k.shouldThin() {
 		k.thin()
 	} else {
 		k.startSpans()
 	}
 	k.measureArrivals()
 	handlerCtx := k.handlerContext(msgs)
-	if k.span.observed() {
-		c.running.add(&k.runningOperation)
-	}
-	k.call(func() { result, err = handle(handlerCtx) })
+	handlerCtx.id = k.span.begin(&k.running, k)
+	guard(k, func() { result, err = handle(handlerCtx) })
 	k.end(c.classifyConsume(ctx, c.Orderly, result, err))
 	return result, err
 }
 
-func (k *consume) handlerContext(msgs []*primitive.MessageExt) context.Context {
+func (k *consume) handlerContext(msgs []*primitive.MessageExt) *handlerContext {
 	if !k.isBatch() {
 		return &handlerContext{Context: k.span.ctx, only: &msgs[0].Message}
 	}

@@ -8,6 +8,7 @@ import (
 	"go.opentelemetry.io/otel/baggage"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/rocketmqotel/rocketmq-otel/internal/inflight"
 	"github.com/rocketmqotel/rocketmq-otel/internal/message"
 )
 
@@ -23,8 +24,8 @@ func (h *Hooks) Inject(ctx context.Context, msg *primitive.Message) {
 // under the listener's span. Anywhere else it is what the message carries.
 func (h *Hooks) Extract(ctx context.Context, msg *primitive.Message) context.Context {
 	own := handlerContextOf(ctx, msg)
-	if listener, ok := h.listeners.Load(msg); ok {
-		own = listener.(context.Context)
+	if stored, ok := h.contexts.Load(msg); ok {
+		own = stored.(context.Context)
 	}
 	if own == nil {
 		return h.extract(ctx, new(message.Reader), msg)
@@ -32,10 +33,8 @@ func (h *Hooks) Extract(ctx context.Context, msg *primitive.Message) context.Con
 	return baggage.ContextWithBaggage(trace.ContextWithSpan(ctx, trace.SpanFromContext(own)), baggage.FromContext(own))
 }
 
-// extract leaves msg's properties in reader.
 func (h *Hooks) extract(ctx context.Context, reader *message.Reader, msg *primitive.Message) context.Context {
-	*reader = message.Reader{Properties: reader.Properties[:0].Append(msg)}
-	ctx = h.codec().Extract(ctx, reader)
+	ctx = reader.Extract(ctx, h.codec(), msg)
 	h.reportOmitted(reader.Omitted)
 	return ctx
 }
@@ -43,6 +42,7 @@ func (h *Hooks) extract(ctx context.Context, reader *message.Reader, msg *primit
 // A handlerContext is what a push handler gets. It knows the messages of the call.
 type handlerContext struct {
 	context.Context
+	id    inflight.ID
 	only  *primitive.Message
 	batch []messageContext
 }
@@ -55,10 +55,14 @@ type messageContext struct {
 type handlerContextKey struct{}
 
 func (c *handlerContext) Value(key any) any {
-	if key == (handlerContextKey{}) {
+	switch key {
+	case handlerContextKey{}:
 		return c
+	case inflight.ContextKey{}:
+		return c.id
+	default:
+		return c.Context.Value(key)
 	}
-	return c.Context.Value(key)
 }
 
 // handlerContextOf returns nil unless ctx comes from a traced call with msg.

@@ -10,6 +10,8 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
+	"github.com/rocketmqotel/rocketmq-otel/internal/isolate"
+	"github.com/rocketmqotel/rocketmq-otel/internal/keep"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
 
@@ -29,15 +31,15 @@ func (h *Hooks) NewPullConsumer(opts ...consumer.Option) (rocketmq.PullConsumer,
 
 type pullConsumer struct {
 	rocketmq.PullConsumer
-	name   *heldName
+	name   *isolate.Name
 	client *client
 	topic  atomic.Pointer[string] // names the span of a pull that brought nothing
 }
 
-func (c *pullConsumer) Start() error { return startConsumer(c.PullConsumer.Start, c.name) }
+func (c *pullConsumer) Start() error { return c.name.ReleaseIfFailed(c.PullConsumer.Start()) }
 
 func (c *pullConsumer) Shutdown() error {
-	defer c.name.release()
+	defer c.name.Release()
 	return c.PullConsumer.Shutdown()
 }
 
@@ -101,7 +103,7 @@ func (c *pullConsumer) traceFailed(ctx context.Context, start time.Time, queue *
 	s.Start, s.Outcome.Failure = start, failureOf(err)
 	s.start(ctx)
 	s.recordDuration(c.client.metrics.operationDuration, s.Outcome.Failure)
-	s.end(0)
+	s.end(0, new(keep.Event))
 }
 
 func (c *pullConsumer) ACK(ctx context.Context, request *consumer.ConsumeRequest, result consumer.ConsumeResult) {
@@ -119,7 +121,7 @@ func (c *pullConsumer) ACK(ctx context.Context, request *consumer.ConsumeRequest
 	if queue := request.GetPQ(); queue == nil || queue.IsDroppd() {
 		o.limited = false // the client ignores this ACK
 	}
-	k.call(func() { c.PullConsumer.ACK(ctx, request, result) })
+	guard(k, func() { c.PullConsumer.ACK(ctx, request, result) })
 	k.batch.recordDuration(c.client.metrics.operationDuration, o.failure)
 	k.end(o)
 }

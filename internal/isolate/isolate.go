@@ -1,23 +1,22 @@
-package hooks
+// Package isolate gives clients ids that do not collide, and explains a collision.
+package isolate
 
 import (
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"sync"
 
-	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
 )
 
-// explainCollision adds the cause and the remedy to the client's errors for a collision
+// Explain adds the cause and the remedy to the client's errors for a collision
 // of ids, which name neither.
-func explainCollision(err error) error {
+func Explain(err error) error {
 	const remedy = "give each client its own instance name, or use hooks.WithIsolatedClients"
 	switch cause, _ := clientcompat.Classify(err); cause {
 	case clientcompat.GroupTaken:
@@ -29,12 +28,9 @@ func explainCollision(err error) error {
 	}
 }
 
-// isolate gives the client an instance name that no other has, if asked to. A
-// unit name would do as well, but also changes the name-server resolver's URL.
-func (h *Hooks) isolate(options clientcompat.Options) *heldName {
-	if !h.isolated {
-		return nil
-	}
+// Client gives a client an instance name that no other has. A unit name would do as
+// well, but also changes the name-server resolver's URL.
+func Client(options clientcompat.Options) *Name {
 	instance, prefix := options.Instance(), ""
 	if *instance != clientcompat.DefaultInstance && *instance != "" {
 		prefix = *instance + "-"
@@ -44,9 +40,9 @@ func (h *Hooks) isolate(options clientcompat.Options) *heldName {
 		*instance = fmt.Sprintf("%s%d-%s", prefix, os.Getpid(), rand.Text()[:12])
 		return nil
 	}
-	held := holdName(prefix + "broadcast-" + fingerprint(options))
-	*instance = held.name
-	return held
+	name := hold(prefix + "broadcast-" + fingerprint(options))
+	*instance = name.name
+	return name
 }
 
 // fingerprint names a broadcast consumer's cluster and group. Offsets are stored
@@ -65,47 +61,33 @@ func fingerprint(options clientcompat.Options) string {
 	return fmt.Sprintf("%x", sum[:6])
 }
 
-var heldNames sync.Map // instance name to *heldName
+var held sync.Map // instance name to *Name
 
-// A heldName is a broadcast consumer's instance name. The next consumer to want
+// A Name is a broadcast consumer's instance name. The next consumer to want
 // the name gets it, and the offsets, once this one has ended.
-type heldName struct{ name string }
+type Name struct{ name string }
 
-func holdName(name string) *heldName {
-	held := &heldName{name}
+func hold(wanted string) *Name {
+	name := &Name{wanted}
 	for n := 2; ; n++ {
-		if _, taken := heldNames.LoadOrStore(held.name, held); !taken {
-			return held
+		if _, taken := held.LoadOrStore(name.name, name); !taken {
+			return name
 		}
-		held.name = fmt.Sprint(name, "-", n)
+		name.name = fmt.Sprint(wanted, "-", n)
 	}
 }
 
-func (h *heldName) release() {
-	if h != nil {
-		heldNames.CompareAndDelete(h.name, h)
+// Release ends the consumer's hold. Any other client has a nil name.
+func (n *Name) Release() {
+	if n != nil {
+		held.CompareAndDelete(n.name, n)
 	}
 }
 
-// newConsumer calls construct with opts and a last one, which sets the client's
-// instance name and calls then.
-func newConsumer[C interface{ Start() error }](
-	h *Hooks, construct func(...consumer.Option) (C, error), opts []consumer.Option, then func(clientcompat.Options),
-) (inner C, name *heldName, err error) {
-	inner, err = construct(append(slices.Clip(opts), clientcompat.ConsumerOption(func(o clientcompat.Options) {
-		name = h.isolate(o)
-		then(o)
-	}))...)
+// ReleaseIfFailed explains the error of making or starting the client.
+func (n *Name) ReleaseIfFailed(err error) error {
 	if err != nil {
-		name.release()
+		n.Release()
 	}
-	return inner, name, explainCollision(err)
-}
-
-func startConsumer(start func() error, name *heldName) error {
-	err := start()
-	if err != nil {
-		name.release()
-	}
-	return explainCollision(err)
+	return Explain(err)
 }

@@ -1,60 +1,65 @@
 package otelmq
 
 import (
+	"context"
 	"strings"
 	"sync"
 
 	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/sdk/instrumentation"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/rocketmqotel/rocketmq-otel/hooks"
 	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
 	"github.com/rocketmqotel/rocketmq-otel/internal/encode"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
+	"github.com/rocketmqotel/rocketmq-otel/internal/tracetopic"
 )
 
-// A pipeline is a processor as the hooks see it, with methods that users do not.
-type pipeline SpanProcessor
+var hooksScope = instrumentation.Scope{Name: hooks.ScopeName, Version: hooks.Version, SchemaURL: operation.SchemaURL}
 
-func (p *SpanProcessor) register(provider trace.TracerProvider) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if !p.closed && operation.PipelineOf(provider) == nil {
-		p.provider = provider
-		operation.Register(provider, (*pipeline)(p))
+// An operationExporter queues the hooks' operations, as spans and as trace records.
+type operationExporter struct {
+	spans    *bounded.Handle      // nil if OTLP is off
+	recorder *tracetopic.Recorder // nil without WithTraceTopic
+	buffer   operationBuffer
+
+	// Only Start sets these, for a direct pipeline.
+	sampler
+	provider trace.TracerProvider
+	label    string
+}
+
+func (x *operationExporter) TracerProvider() trace.TracerProvider { return x.provider }
+
+func (x *operationExporter) NewRecorder(name string) trace.Span {
+	_, span := recorders().Start(context.Background(), name)
+	return span
+}
+
+func (x *operationExporter) Receive(op *operation.Operation) {
+	if !x.buffer.add(op) {
+		withEncoder(func(e *encode.Encoder) { x.enqueue(e, op) })
 	}
 }
 
-func (p *pipeline) Features() operation.Features { return p.features }
-
-func (p *pipeline) BeforeShutdown(drain operation.Drain) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.drains = append(p.drains, drain)
-}
-
-func (p *pipeline) Receive(op *operation.Operation) {
-	if user := userPart(op); user != nil || !p.stage.add(op) {
-		withEncoder(func(e *encode.Encoder) { p.enqueue(e, op, user) })
-	}
-}
-
-func (p *pipeline) enqueueAll(ops []operation.Operation) {
+func (x *operationExporter) enqueueAll(ops []operation.Operation) {
 	withEncoder(func(e *encode.Encoder) {
 		for i := range ops {
-			p.enqueue(e, &ops[i], nil)
+			x.enqueue(e, &ops[i])
 		}
 	})
 }
 
-func (p *pipeline) enqueue(e *encode.Encoder, op *operation.Operation, user sdktrace.ReadOnlySpan) {
+func (x *operationExporter) enqueue(e *encode.Encoder, op *operation.Operation) {
 	priority := priorityOf(op.Outcome.DeadLetter, op.Outcome.Failure.Type != "" || op.Outcome.Kept != "" || op.Kind == operation.Stuck)
 	if op.Export {
-		e.Encode(op, user)
-		p.spans.Put(p.directLabel, e.Buffer, priority)
+		e.Encode(op)
+		x.spans.Put(x.label, e.Buffer, priority)
 	}
 	if op.Records != 0 {
-		e.Buffer = p.recorder.Record(e.Buffer, op, priority)
+		e.Buffer = x.recorder.Record(e.Buffer, op, priority)
 	}
 }
 

@@ -28,13 +28,12 @@ func (p *producerHook) sendInPlace(ctx context.Context, call producerCall, req a
 	case "RequestAsync":
 		kind = operation.Request
 	}
-	if isWrappedSend(ctx, call.message) {
+	if p.hooks.isWrappedSend(ctx, call.message) {
 		return p.passOn(ctx, s, req, next)
 	}
-	if s.send = p.client.startSend(ctx, kind, call.message); !call.oneWay && p.hasInnermost {
-		s.releaseSources() // an interceptor can fail the call after the callback has run
-	}
-	s.track()
+	s.send = p.client.newSend()
+	s.inPlace = true
+	s.start(ctx, kind, call.message)
 	s.callClient(func() { err = p.passOn(ctx, s, req, next) })
 	o := sendOutcomeOf(nil, err)
 	o.unfinished = !call.oneWay
@@ -44,11 +43,11 @@ func (p *producerHook) sendInPlace(ctx context.Context, call producerCall, req a
 	return err
 }
 
-// passOn leaves the swap until no interceptor is left that could replace the
+// passOn leaves the message alone until no interceptor is left that could replace the
 // message's map, send it again or wait.
 func (p *producerHook) passOn(ctx context.Context, s *inPlaceSend, req any, next primitive.Invoker) error {
 	if !p.hasInnermost {
-		return p.swapAndSend(ctx, s, next)
+		return p.putAndSend(ctx, s, next)
 	}
 	p.mu.Lock()
 	p.underWay = append(p.underWay, s)
@@ -70,7 +69,7 @@ func (p *producerHook) interceptInnermost(ctx context.Context, req, reply any, n
 	if !ok {
 		s = p.sendOf(msg) // an interceptor has replaced the context
 	}
-	return p.swapAndSend(ctx, s, next)
+	return p.putAndSend(ctx, s, next)
 }
 
 // sendOf returns the one send of msg. If it cannot tell which, it returns one
@@ -85,28 +84,33 @@ func (p *producerHook) sendOf(msg *primitive.Message) *inPlaceSend {
 	return &inPlaceSend{send: new(send), producerCall: producerCall{message: msg}}
 }
 
-func (p *producerHook) swapAndSend(ctx context.Context, s *inPlaceSend, next primitive.Invoker) error {
+func (p *producerHook) putAndSend(ctx context.Context, s *inPlaceSend, next primitive.Invoker) error {
 	// The client sends a request after its interceptors have returned. To send it
 	// within them as well would deliver it twice.
 	request := s.method == "RequestAsync"
 	if s.send != nil {
-		nested := !message.TakeTurn(s.message, p.customSelector)
-		if !nested {
-			defer message.EndTurn(s.message)
-		}
-		body := s.body
-		if body != nil {
-			body = message.RebaseBatch(body, s.seenBody, s.message.Body)
-		}
-		id, restore := s.outgoing.Swap(s.message, body)
-		s.swappedID.Store(&id)
+		message.TakeTurn(s.message)
+		defer message.EndTurn(s.message)
 		// After an async send the message is the callback's, unless an outer send still has it.
-		if s.oneWay || (nested || message.IsExposedCopy(s.message)) && !request {
-			defer restore()
+		if takeOff := s.putContext(request); s.oneWay || message.IsExposedCopy(s.message) && !request {
+			defer takeOff()
 		}
 	}
 	if request {
 		return nil
 	}
 	return next(ctx, s.message, nil)
+}
+
+func (s *inPlaceSend) putContext(request bool) (takeOff func()) {
+	msg, body := s.message, s.message.Body
+	if !msg.Batch {
+		id, takeOff := s.outgoing.PutOn(msg, request)
+		s.inPlaceID.Store(&id)
+		return takeOff
+	}
+	if s.body != nil {
+		msg.Body = message.RebaseBatch(s.body, s.seenBody, body)
+	}
+	return func() { msg.Body = body }
 }

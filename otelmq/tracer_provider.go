@@ -2,7 +2,7 @@ package otelmq
 
 import (
 	"context"
-	"reflect"
+	"sync"
 
 	"go.opentelemetry.io/contrib/propagators/autoprop"
 	"go.opentelemetry.io/otel/propagation"
@@ -37,22 +37,26 @@ func newTracerProvider(c *config, res *resource.Resource, p *SpanProcessor) trac
 	}
 	limits := sdktrace.NewSpanLimits()
 	if env.Get("OTEL_SPAN_LINK_COUNT_LIMIT") == "" {
-		limits.LinkCountLimit = encode.MaxLinks
+		limits.LinkCountLimit = encode.Limits.LinkCountLimit
 	}
-	// Only the SDK applies a limit that the user has lowered.
-	p.features.Direct = len(p.others) == 0 && limits.LinkCountLimit == encode.MaxLinks && limits.AttributeValueLengthLimit < 0 &&
-		(limits.AttributeCountLimit < 0 || limits.AttributeCountLimit >= sdktrace.DefaultAttributeCountLimit)
-	p.features.UserProcessors = len(c.processors) > 0
-	p.features.NoSpans = p.spans == nil && len(p.others) == 0 || reflect.TypeOf(chosen) == reflect.TypeOf(sdktrace.NeverSample())
-
+	x := &p.operations
+	x.sampler, x.label = sampler{chosen, c.sampler != nil}, p.origins.Label(res, hooksScope)
 	provider := sdktrace.NewTracerProvider(sdktrace.WithResource(res), sdktrace.WithRawSpanLimits(limits),
-		sdktrace.WithSampler(sampler{chosen, c.sampler != nil, p.features.NoSpans}), sdktrace.WithSpanProcessor(p))
-	p.directTracer, p.directLabel = newDirectTracer(provider), p.origins.Label(res, hooksScope)
-	sealed := &sealedProvider{provider}
-	p.register(sealed)
+		sdktrace.WithSampler(x.sampler), sdktrace.WithSpanProcessor(p))
+	x.provider = &sealedProvider{provider}
+
+	p.pipeline.Direct = len(p.others) == 0 && limits == encode.Limits // only the SDK applies other limits
+	p.pipeline.UserProcessors = len(c.processors) > 0
+	p.pipeline.NoSpans = x.spans == nil && len(p.others) == 0 || chosen.Description() == sdktrace.NeverSample().Description()
+	p.register(x.provider)
 	p.register(provider) // for hooks that reach it by way of the global provider
-	return sealed
+	return x.provider
 }
+
+// recorders makes spans that go nowhere.
+var recorders = sync.OnceValue(func() trace.Tracer {
+	return sdktrace.NewTracerProvider(sdktrace.WithSampler(sdktrace.AlwaysSample()), sdktrace.WithRawSpanLimits(encode.Limits)).Tracer("")
+})
 
 // propagatorFromEnv returns nil if the variable names none that is known.
 func propagatorFromEnv() propagation.TextMapPropagator {

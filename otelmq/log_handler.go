@@ -3,10 +3,7 @@ package otelmq
 import (
 	"context"
 	"fmt"
-	"log"
 	"log/slog"
-	"reflect"
-	"runtime"
 	"slices"
 
 	"go.opentelemetry.io/otel/trace"
@@ -14,7 +11,8 @@ import (
 
 // NewLogHandler returns a handler that adds trace_id and span_id to each record
 // whose context has a span, and passes it to next. They stay at the top level
-// inside groups too, where Grafana and Loki look for them.
+// inside groups too, where Grafana and Loki look for them. Around slog's default
+// handler, it keeps the output, prefix and flags that package log has now.
 //
 //	slog.SetDefault(slog.New(otelmq.NewLogHandler(slog.Default().Handler())))
 func NewLogHandler(next slog.Handler) slog.Handler {
@@ -22,39 +20,9 @@ func NewLogHandler(next slog.Handler) slog.Handler {
 		return next
 	}
 	if fmt.Sprintf("%T", next) == "*slog.defaultHandler" {
-		next = withoutLogCycle(next)
+		next = newDefaultFormat(next)
 	}
 	return logHandler{next: next}
-}
-
-// withoutLogCycle copies slog's built-in handler, which writes through package
-// log. Once [slog.SetDefault] has pointed log back at slog, that would deadlock,
-// so the copy then writes where log writes now. It has to be a copy, because
-// nothing else has the built-in format and the attributes already added.
-func withoutLogCycle(builtin slog.Handler) slog.Handler {
-	handler := reflect.New(reflect.TypeOf(builtin).Elem())
-	handler.Elem().Set(reflect.ValueOf(builtin).Elem())
-	field := handler.Elem().FieldByName("output")
-	if !field.IsValid() || field.Type() != reflect.TypeFor[func(uintptr, []byte) error]() {
-		return slog.NewTextHandler(log.Writer(), nil) // a Go whose handler has other fields
-	}
-	output := (*func(pc uintptr, line []byte) error)(field.Addr().UnsafePointer())
-
-	throughLog, direct := *output, log.New(log.Writer(), log.Prefix(), log.Flags())
-	*output = func(pc uintptr, line []byte) error {
-		stack := make([]uintptr, 64)
-		stack = stack[:runtime.Callers(0, stack)]
-		// The stack comes first: under log.Print, log.Writer waits for a lock that we hold.
-		if slices.ContainsFunc(stack, isLogBridge) || fmt.Sprintf("%T", log.Writer()) == "*slog.handlerWriter" {
-			return direct.Output(slices.Index(stack, pc), string(line))
-		}
-		return throughLog(pc, line)
-	}
-	return handler.Interface().(slog.Handler)
-}
-
-func isLogBridge(pc uintptr) bool {
-	return runtime.FuncForPC(pc-1).Name() == "log/slog.(*handlerWriter).Write"
 }
 
 // A logHandler keeps open groups to itself, because once next has opened one,

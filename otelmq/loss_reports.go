@@ -3,6 +3,7 @@ package otelmq
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/report"
 )
@@ -20,19 +21,17 @@ type losses struct {
 
 // name is such as "spans for http://localhost:4317 (gRPC)".
 func newLosses(name string) *losses {
-	counted := func(format string) *report.Throttle {
-		return report.New(func(n int, cause error) error { return fmt.Errorf("rocketmq-otel: "+format+": %w", n, name, cause) })
-	}
+	name = strings.ReplaceAll(name, "%", "%%")
 	uncounted := func(format string) *report.Throttle {
-		return report.New(func(_ int, cause error) error { return fmt.Errorf("rocketmq-otel: "+format+": %w", name, cause) })
+		return report.New(func(_ int, cause error) error { return fmt.Errorf("rocketmq-otel: "+format+": %w", cause) })
 	}
 	return &losses{
-		full:      counted("dropped %d %s"),
-		late:      counted("dropped %d %s"),
-		refused:   counted("lost %d %s"),
-		abandoned: counted("Shutdown abandoned %d %s"),
-		warned:    uncounted("sent %s, but"),
-		stalled:   uncounted("cannot send %s, and will keep trying"),
+		full:      report.Counted("dropped %d " + name),
+		late:      report.Counted("dropped %d " + name),
+		refused:   report.Counted("lost %d " + name),
+		abandoned: report.Counted("Shutdown abandoned %d " + name),
+		warned:    uncounted("sent " + name + ", but"),
+		stalled:   uncounted("cannot send " + name + ", and will keep trying"),
 	}
 }
 

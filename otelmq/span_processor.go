@@ -23,8 +23,6 @@ import (
 
 // A SpanProcessor joins a tracer provider to the process's dispatcher.
 type SpanProcessor struct {
-	spans     *bounded.Handle      // nil if OTLP is off
-	recorder  *tracetopic.Recorder // nil without WithTraceTopic
 	queues    []queue
 	queueSize int
 	others    []sdktrace.SpanProcessor // the user's, and the console's
@@ -32,15 +30,12 @@ type SpanProcessor struct {
 	unobserve func()
 	running   atomic.Int64 // spans that have started and not ended
 
-	features     operation.Features
-	directTracer trace.Tracer
-	directLabel  string
-	stage        stage
+	operations operationExporter
+	pipeline   *operation.Pipeline
+	markClosed context.CancelFunc
 
 	mu       sync.Mutex
 	provider trace.TracerProvider
-	drains   []operation.Drain
-	closed   bool
 }
 
 type queue struct {
@@ -73,13 +68,15 @@ func NewSpanProcessor(ctx context.Context, opts ...Option) (*SpanProcessor, erro
 
 func newSpanProcessor(ctx context.Context, c *config) (*SpanProcessor, error) {
 	p := &SpanProcessor{queueSize: c.queueSize, others: c.processors, unobserve: func() {}}
+	p.pipeline = &operation.Pipeline{Exporter: &p.operations, Reports: report.NewHooks()}
+	p.pipeline.Closed, p.markClosed = context.WithCancel(context.Background())
 	if c.disabled {
 		return p, nil
 	}
 	if err := p.openDestinations(c); err != nil {
 		return nil, errors.Join(err, p.Shutdown(ctx))
 	}
-	p.features.Records, p.stage.encode = p.recorder != nil, (*pipeline)(p).enqueueAll
+	p.pipeline.Records, p.operations.buffer.encode = p.operations.recorder != nil, p.operations.enqueueAll
 	return p, nil
 }
 
@@ -94,7 +91,7 @@ func (p *SpanProcessor) openDestinations(c *config) (err error) {
 	}
 	if slices.Contains(exporters, "otlp") {
 		name, destination := c.collector.Destination()
-		if p.spans, err = p.open("spans for "+name, destination); err != nil {
+		if p.operations.spans, err = p.open("spans for "+name, destination); err != nil {
 			return err
 		}
 	}
@@ -103,10 +100,10 @@ func (p *SpanProcessor) openDestinations(c *config) (err error) {
 		if err != nil {
 			return err
 		}
-		if p.recorder == nil {
-			p.recorder = new(tracetopic.Recorder)
+		if p.operations.recorder == nil {
+			p.operations.recorder = new(tracetopic.Recorder)
 		}
-		p.recorder.Add(cluster, h)
+		p.operations.recorder.Add(cluster, h)
 	}
 	return nil
 }
@@ -132,12 +129,18 @@ func (p *SpanProcessor) open(name string, d bounded.Destination) (*bounded.Handl
 	return h, nil
 }
 
+func (p *SpanProcessor) register(provider trace.TracerProvider) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.pipeline.Closed.Err() == nil && operation.PipelineOf(provider) == nil {
+		p.provider = provider
+		operation.Register(provider, p.pipeline)
+	}
+}
+
 // OnStart implements [sdktrace.SpanProcessor]. A span is how a processor learns
 // of its provider, so native trace records begin with the first that is sampled.
 func (p *SpanProcessor) OnStart(parent context.Context, span sdktrace.ReadWriteSpan) {
-	if _, direct := parent.(*directStart); direct {
-		return
-	}
 	p.running.Add(1)
 	if operation.PipelineOf(span.TracerProvider()) == nil {
 		p.register(span.TracerProvider())
@@ -150,18 +153,14 @@ func (p *SpanProcessor) OnStart(parent context.Context, span sdktrace.ReadWriteS
 // OnEnd implements [sdktrace.SpanProcessor]. It encodes the span and queues the
 // bytes, or drops them; it never waits.
 func (p *SpanProcessor) OnEnd(span sdktrace.ReadOnlySpan) {
-	scope := span.InstrumentationScope()
-	if isDirect(scope) {
-		return
-	}
 	defer p.running.Add(-1)
 	for _, other := range p.others {
 		other.OnEnd(span)
 	}
-	if p.spans != nil && span.SpanContext().IsSampled() {
+	if p.operations.spans != nil && span.SpanContext().IsSampled() {
 		withEncoder(func(e *encode.Encoder) {
 			e.Buffer = encode.AppendSpan(e.Buffer[:0], span)
-			p.spans.Put(p.origins.Label(span.Resource(), scope), e.Buffer, priorityOfSpan(span))
+			p.operations.spans.Put(p.origins.Label(span.Resource(), span.InstrumentationScope()), e.Buffer, priorityOfSpan(span))
 		})
 	}
 }
