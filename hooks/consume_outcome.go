@@ -36,7 +36,7 @@ func (o *consumeOutcome) deadLetters(reconsumed int32) bool {
 // becomes of the messages; an error only explains it. ctx is the one that the client
 // gave a push handler, or else empty.
 func (c *client) classifyConsume(ctx context.Context, orderly bool, result consumer.ConsumeResult, err error) consumeOutcome {
-	o := consumeOutcome{result: consumeResultName(result)}
+	o := consumeOutcome{result: cmp.Or(consumeResults[result], "UNKNOWN")}
 	if err != nil {
 		o.exception = &operation.Exception{Type: fmt.Sprintf("%T", err), Message: errorText(err)}
 	}
@@ -68,19 +68,10 @@ func (c *client) classifyConsume(ctx context.Context, orderly bool, result consu
 }
 
 // Results are spelled as in RocketMQ's Java client and its tools.
-func consumeResultName(result consumer.ConsumeResult) string {
-	switch result {
-	case consumer.ConsumeSuccess:
-		return "CONSUME_SUCCESS"
-	case consumer.ConsumeRetryLater:
-		return "RECONSUME_LATER"
-	case consumer.Commit:
-		return "COMMIT"
-	case consumer.Rollback:
-		return "ROLLBACK"
-	case consumer.SuspendCurrentQueueAMoment:
-		return "SUSPEND_CURRENT_QUEUE_A_MOMENT"
-	default:
-		return "UNKNOWN"
-	}
+var consumeResults = map[consumer.ConsumeResult]string{
+	consumer.ConsumeSuccess:             "CONSUME_SUCCESS",
+	consumer.ConsumeRetryLater:          "RECONSUME_LATER",
+	consumer.Commit:                     "COMMIT",
+	consumer.Rollback:                   "ROLLBACK",
+	consumer.SuspendCurrentQueueAMoment: "SUSPEND_CURRENT_QUEUE_A_MOMENT",
 }

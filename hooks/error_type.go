@@ -4,21 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strconv"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
-
-var errorTypes = map[clientcompat.Cause]string{
-	clientcompat.NotRunning:     "not_running",
-	clientcompat.InvalidMessage: "invalid_message",
-	clientcompat.Canceled:       "canceled",
-	clientcompat.Timeout:        "timeout",
-	clientcompat.NoReply:        "timeout",
-	clientcompat.Network:        "network",
-	clientcompat.NoRoute:        "no_route",
-	clientcompat.TopicMissing:   "no_route",
-}
 
 // failureOf describes an error that a client returned.
 func failureOf(err error) operation.Failure {
@@ -26,13 +16,11 @@ func failureOf(err error) operation.Failure {
 		return operation.Failure{}
 	}
 	cause, code := clientcompat.Classify(err)
-	f := operation.Failure{Type: cmp.Or(errorTypes[cause], "_OTHER"), Description: errorText(err)}
-	switch cause {
-	case clientcompat.Refused, clientcompat.AccessDenied:
-		f.Type = fmt.Sprint("broker_", code)
-	case clientcompat.NoReply: // the client's words say "send OK", even if the broker refused it
+	f := operation.Failure{Type: string(cause), Description: errorText(err)}
+	if cause == clientcompat.Refused {
+		f.Type += strconv.Itoa(code)
+	} else if clientcompat.IsNoReply(err) { // the client's words say "send OK", even if the broker refused it
 		f.Description = "no reply came within the request's time-out; the result of the send itself is unknown"
-	default:
 	}
 	f.Type = cmp.Or(declaredType(err), f.Type)
 	return f

@@ -78,9 +78,7 @@ func (p *tracedProducer) SendSync(ctx context.Context, msgs ...*primitive.Messag
 		return p.Producer.SendSync(ctx, msgs...)
 	}
 	s.callClient(func() { result, err = p.Producer.SendSync(ctx, s.wire...) })
-	if s.end(sendOutcomeOf(result, err)) {
-		s.recycle()
-	}
+	s.endAndRecycle(sendOutcomeOf(result, err))
 	return result, err
 }
 
@@ -90,9 +88,7 @@ func (p *tracedProducer) SendOneWay(ctx context.Context, msgs ...*primitive.Mess
 		return p.Producer.SendOneWay(ctx, msgs...)
 	}
 	s.callClient(func() { err = p.Producer.SendOneWay(ctx, s.wire...) })
-	if s.end(sendOutcomeOf(nil, err)) {
-		s.recycle()
-	}
+	s.endAndRecycle(sendOutcomeOf(nil, err))
 	return err
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
+	"github.com/rocketmqotel/rocketmq-otel/internal/message"
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
 
@@ -72,19 +73,19 @@ func (p *producerHook) intercept(ctx context.Context, req, reply any, next primi
 	case p.hooks.isWrappedSend(ctx, msg):
 		return next(ctx, req, reply)
 	}
+	call := p.callOf(ctx, msg, reply)
+	half := call.method == "SendMessageInTransaction"
+	if half {
+		message.WriteThrough(call.message, message.HalfKeys...)
+	}
 	s := p.client.startCopy(ctx, operation.Send, msg)
 	s.callClient(func() { err = next(ctx, s.wire[0], reply) })
-
 	o := interceptedOutcome(ctx, result, err)
-	if s.wire[0].GetProperty(primitive.PropertyTransactionPrepared) != "" {
-		if call := p.callOf(ctx, msg, reply); call.inTransaction {
-			s.endHalfMessage(call.message, o) // and leave its context there, as an option cannot see the listener return
-			return err
-		}
+	if half {
+		s.endHalfMessage(call.message, o) // and leave its context there, as an option cannot see the listener return
+		return err
 	}
-	if s.end(o) {
-		s.recycle()
-	}
+	s.endAndRecycle(o)
 	return err
 }
 
@@ -108,10 +109,9 @@ func (needsConstructorError) Error() string {
 // A producerCall is what only the outermost interceptor can know for sure: another
 // may pass on a different message or context, or go on in another goroutine.
 type producerCall struct {
-	message       *primitive.Message
-	method        string // "Request" or "RequestAsync", if it is one of them
-	oneWay        bool
-	inTransaction bool
+	message *primitive.Message
+	method  string // the producer's, if it may be Request, RequestAsync or SendMessageInTransaction
+	oneWay  bool
 }
 
 type producerCallKey struct{ hook *producerHook }
@@ -125,10 +125,10 @@ func (p *producerHook) callOf(ctx context.Context, msg *primitive.Message, reply
 
 func readCall(ctx context.Context, msg *primitive.Message, reply any) producerCall {
 	call := producerCall{message: msg}
-	if reply != nil {
-		call.inTransaction = msg.GetProperty(primitive.PropertyTransactionPrepared) != "" && clientcompat.InTransaction()
-	} else if call.oneWay = clientcompat.IsOneWay(ctx); msg.GetProperty(primitive.PropertyCorrelationID) != "" {
-		call.method = clientcompat.CallingMethod()
+	if call.oneWay = reply == nil && clientcompat.IsOneWay(ctx); reply != nil && msg.GetProperty(primitive.PropertyTransactionPrepared) != "" {
+		call.method = clientcompat.CalledBy("SendMessageInTransaction")
+	} else if reply == nil && msg.GetProperty(primitive.PropertyCorrelationID) != "" {
+		call.method = clientcompat.CalledBy("Request", "RequestAsync", "SendAsync", "SendOneWay")
 	}
 	return call
 }

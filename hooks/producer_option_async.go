@@ -27,6 +27,7 @@ func (p *producerHook) sendInPlace(ctx context.Context, call producerCall, req a
 		return p.refuseRequest(ctx, call.message)
 	case "RequestAsync":
 		kind = operation.Request
+		message.WriteThrough(call.message, message.RequestKeys...)
 	}
 	if p.hooks.isWrappedSend(ctx, call.message) {
 		return p.passOn(ctx, s, req, next)

@@ -24,10 +24,7 @@ func (p *tracedProducer) Request(ctx context.Context, ttl time.Duration, msg *pr
 
 func (s *send) endRequest(reply *primitive.Message, err error) {
 	o := sendOutcomeOf(nil, err)
-	if err != nil {
-		cause, _ := clientcompat.Classify(err)
-		o.sent = cause == clientcompat.NoReply
-	} else if reply != nil {
+	if o.sent = err != nil && clientcompat.IsNoReply(err); err == nil && reply != nil {
 		if sc := trace.SpanContextFromContext(s.client.extract(context.Background(), new(message.Reader), reply)); sc.IsValid() {
 			o.reply = []operation.Link{{SpanContext: sc, MessageID: reply.GetProperty(message.KeyID)}}
 		}

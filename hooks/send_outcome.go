@@ -23,13 +23,13 @@ type sendOutcome struct {
 }
 
 func sendOutcomeOf(result *primitive.SendResult, err error) sendOutcome {
-	if err != nil || result == nil || sendResultName(result.Status) == "" {
+	if err != nil || result == nil || sendResults[result.Status] == "" {
 		return sendOutcome{failure: failureOf(err)}
 	}
 	o := sendOutcome{result: result}
 	if result.Status != primitive.SendOK {
 		o.failure = operation.Failure{
-			Type: sendResultName(result.Status), Description: "the broker took the message, but may not have stored it safely",
+			Type: sendResults[result.Status], Description: "the broker took the message, but may not have stored it safely",
 		}
 	}
 	return o
@@ -47,19 +47,11 @@ func (o *sendOutcome) location() operation.Location {
 }
 
 // Results are spelled as in RocketMQ's Java client and its tools.
-func sendResultName(status primitive.SendStatus) string {
-	switch status {
-	case primitive.SendOK:
-		return "SEND_OK"
-	case primitive.SendFlushDiskTimeout:
-		return "FLUSH_DISK_TIMEOUT"
-	case primitive.SendFlushSlaveTimeout:
-		return "FLUSH_SLAVE_TIMEOUT"
-	case primitive.SendSlaveNotAvailable:
-		return "SLAVE_NOT_AVAILABLE"
-	default:
-		return ""
-	}
+var sendResults = map[primitive.SendStatus]string{
+	primitive.SendOK:                "SEND_OK",
+	primitive.SendFlushDiskTimeout:  "FLUSH_DISK_TIMEOUT",
+	primitive.SendFlushSlaveTimeout: "FLUSH_SLAVE_TIMEOUT",
+	primitive.SendSlaveNotAvailable: "SLAVE_NOT_AVAILABLE",
 }
 
 // end ends the spans, and reports whether this call was the first to.
@@ -70,6 +62,12 @@ func (s *send) end(o sendOutcome) bool {
 	s.finish(&o)
 	s.running.Done()
 	return true
+}
+
+func (s *send) endAndRecycle(o sendOutcome) {
+	if s.end(o) {
+		s.recycle()
+	}
 }
 
 func (s *send) fail(o operation.Outcome) {
@@ -85,7 +83,7 @@ func (s *send) finish(o *sendOutcome) {
 	span.Outcome, span.Location = operation.Outcome{Failure: o.failure, Exception: o.exception, Sent: o.sent}, o.location()
 	offsetIDs := ""
 	if o.result != nil {
-		span.Outcome.Result, offsetIDs = sendResultName(o.result.Status), o.result.OffsetMsgID
+		span.Outcome.Result, offsetIDs = sendResults[o.result.Status], o.result.OffsetMsgID
 	}
 	if !o.unfinished || o.failure.Type != "" {
 		span.recordDuration(s.client.metrics.operationDuration, o.failure)

@@ -3,7 +3,6 @@ package hooks
 import (
 	"context"
 	"reflect"
-	"slices"
 	"sync"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -17,7 +16,7 @@ import (
 // On a pipeline that is not direct, the operation goes to the SDK as ordinary attributes.
 
 // The SDK copies attributes, so one buffer serves many spans.
-var attributeBuffers = sync.Pool{New: func() any { return new(operation.KeyValues) }}
+var attributeBuffers = sync.Pool{New: func() any { return new([]attribute.KeyValue) }}
 
 // startWithTracer gives the SDK only what a sampler needs, since it copies each
 // attribute twice. Only a processor of the user's needs all at the start: a redactor
@@ -27,14 +26,14 @@ func (s *operationSpan) startWithTracer(parent context.Context, earlier bool) {
 	if _, root := parentSpan.(*samplingParent); !root {
 		s.Parent = parentSpan.SpanContext()
 	}
-	attrs := attributeBuffers.Get().(*operation.KeyValues)
+	attrs := attributeBuffers.Get().(*[]attribute.KeyValue)
 	defer attributeBuffers.Put(attrs)
-	*attrs, s.described = append((*attrs)[:0], s.Labels...), false
-	if s.pipeline != nil && s.pipeline.UserProcessors {
-		s.describe(attrs)
+	*attrs, s.described = append((*attrs)[:0], s.Labels...), s.pipeline != nil && s.pipeline.UserProcessors
+	if s.described {
+		*attrs = s.AppendStartAttributes(*attrs)
 	}
 	if s.Outcome.Kept != "" && s.Outcome.Kept != operation.KeptLastAttempt {
-		attrs.String(operation.KeyKept, string(s.Outcome.Kept))
+		*attrs = append(*attrs, operation.KeyKept.String(string(s.Outcome.Kept)))
 	}
 	opts := s.template.startOptions // which is full, so that append copies
 	if len(*attrs) > len(s.Labels) {
@@ -57,20 +56,13 @@ func (s *operationSpan) startWithTracer(parent context.Context, earlier bool) {
 	if s.LinksToParent && s.Parent.IsValid() {
 		s.span.AddLink(trace.Link{SpanContext: s.Parent})
 	}
-	if *attrs = (*attrs)[:0]; s.exposed && !s.described { // now, as the user's code may end the span
+	if s.exposed && !s.described { // now, as the user's code may end the span
 		// In two steps, so that the SDK's slice doubles and has room for the outcome.
-		s.describe(attrs)
+		*attrs, s.described = s.AppendStartAttributes((*attrs)[:0]), true
 		half := min(len(s.Labels), len(*attrs))
 		s.span.SetAttributes((*attrs)[:half]...)
 		s.span.SetAttributes((*attrs)[half:]...)
 	}
-}
-
-// describe writes what is known at the start, beyond the labels.
-func (s *operationSpan) describe(attrs *operation.KeyValues) {
-	*attrs, s.described = append(*attrs, s.Attributes[len(s.Labels):]...), true
-	s.WriteStartAttributes(attrs)
-	*attrs = append(*attrs, s.Custom...)
 }
 
 func (s *operationSpan) endWithTracer(opts ...trace.SpanEndOption) {
@@ -78,18 +70,19 @@ func (s *operationSpan) endWithTracer(opts ...trace.SpanEndOption) {
 	if !s.recording {
 		return
 	}
-	attrs := attributeBuffers.Get().(*operation.KeyValues)
+	attrs := attributeBuffers.Get().(*[]attribute.KeyValue)
 	defer attributeBuffers.Put(attrs)
 	if *attrs = (*attrs)[:0]; !s.described {
-		s.describe(attrs)
+		*attrs = s.AppendStartAttributes(*attrs)
 	}
-	described, failure := len(*attrs), s.Outcome.Failure
-	s.WriteEndAttributes(attrs)
-	ownErrorType := failure.Type != "" && hasErrorType(s.span)
-	outcome := slices.DeleteFunc((*attrs)[described:], func(kv attribute.KeyValue) bool {
-		return ownErrorType && kv.Key == operation.KeyErrorType || operation.HasKey(s.Custom, kv.Key)
-	})
-	s.span.SetAttributes((*attrs)[:described+len(outcome)]...)
+	failure, has := s.Outcome.Failure, []attribute.KeyValue(nil)
+	// The API cannot read a span, and the hooks link no SDK. So they look for its
+	// methods, to leave a handler's own account of its failure standing.
+	if readable, ok := s.span.(interface{ Attributes() []attribute.KeyValue }); ok && failure.Type != "" {
+		has = readable.Attributes()
+	}
+	*attrs = s.AppendEndAttributes(*attrs, has)
+	s.span.SetAttributes(*attrs...)
 	if failure.Type != "" && !hasStatusDescription(s.span) {
 		s.span.SetStatus(codes.Error, failure.Description)
 	}
@@ -101,23 +94,7 @@ func (s *operationSpan) endWithTracer(opts ...trace.SpanEndOption) {
 	}
 }
 
-// The API cannot read a span, and the hooks link no SDK. So these two look for
-// the SDK's methods, to leave a handler's own account of its failure standing.
-
-func hasErrorType(span trace.Span) bool {
-	readable, ok := span.(interface{ Attributes() []attribute.KeyValue })
-	return ok && operation.HasKey(readable.Attributes(), operation.KeyErrorType)
-}
-
 func hasStatusDescription(span trace.Span) bool {
-	type status = struct {
-		Code        codes.Code
-		Description string
-	}
 	method := reflect.ValueOf(span).MethodByName("Status")
-	if !method.IsValid() || method.Type().NumIn() != 0 || method.Type().NumOut() != 1 ||
-		!method.Type().Out(0).ConvertibleTo(reflect.TypeFor[status]()) {
-		return false
-	}
-	return method.Call(nil)[0].FieldByName("Description").String() != ""
+	return method.IsValid() && method.Type().String() == "func() trace.Status" && method.Call(nil)[0].FieldByName("Description").String() != ""
 }

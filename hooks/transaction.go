@@ -77,6 +77,7 @@ func (p *transactionProducer) intercept(ctx context.Context, req, reply any, nex
 		return next(ctx, req, reply)
 	}
 	msg := req.(*primitive.Message)
+	message.WriteThrough(msg, message.HalfKeys...)
 	s := p.client.startCopy(ctx, operation.Send, msg)
 	execute := &t.execute.span
 	if t.intercepted = true; s.span.span != nil {

@@ -38,7 +38,7 @@ func newConsole() (*console, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &console{dropped: report.Counted("dropped %d spans for the console")}
+	c := &console{dropped: report.New("dropped {n} spans for the console")}
 	c.SpanProcessor = sdktrace.NewBatchSpanProcessor(consoleExporter{exporter, &c.queued},
 		sdktrace.WithBatchTimeout(consoleDelay), sdktrace.WithMaxQueueSize(consoleQueueSize))
 	return c, nil

@@ -2,8 +2,6 @@ package otelmq
 
 import (
 	"errors"
-	"fmt"
-	"strings"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/report"
 )
@@ -21,17 +19,13 @@ type losses struct {
 
 // name is such as "spans for http://localhost:4317 (gRPC)".
 func newLosses(name string) *losses {
-	name = strings.ReplaceAll(name, "%", "%%")
-	uncounted := func(format string) *report.Throttle {
-		return report.New(func(_ int, cause error) error { return fmt.Errorf("rocketmq-otel: "+format+": %w", cause) })
-	}
 	return &losses{
-		full:      report.Counted("dropped %d " + name),
-		late:      report.Counted("dropped %d " + name),
-		refused:   report.Counted("lost %d " + name),
-		abandoned: report.Counted("Shutdown abandoned %d " + name),
-		warned:    uncounted("sent " + name + ", but"),
-		stalled:   uncounted("cannot send " + name + ", and will keep trying"),
+		full:      report.New("dropped {n} " + name),
+		late:      report.New("dropped {n} " + name),
+		refused:   report.New("lost {n} " + name),
+		abandoned: report.New("Shutdown abandoned {n} " + name),
+		warned:    report.New("sent " + name + ", but"),
+		stalled:   report.New("cannot send " + name + ", and will keep trying"),
 	}
 }
 

@@ -110,8 +110,8 @@ func TestClassify(t *testing.T) {
 	for err, want := range map[error]result{
 		fmt.Errorf("CODE: 13, DESC: the message is illegal"):           {Refused, 13},
 		&primitive.MQBrokerErr{ResponseCode: 14, ErrorMessage: "full"}: {Refused, 14},
-		primitive.NewMQClientErr(16, "no"):                             {AccessDenied, 16},
-		fmt.Errorf("CODE: 1, DESC: AclException: no accessKey"):        {AccessDenied, 1},
+		primitive.NewMQClientErr(16, "no"):                             {Refused, 16},
+		fmt.Errorf("CODE: 1, DESC: AclException: no accessKey"):        {Refused, 1},
 		fmt.Errorf("sendAsync error: %w", mqerrors.ErrNotRunning):      {NotRunning, 0},
 		fmt.Errorf("the topic=t route info not found"):                 {NoRoute, 0},
 		context.DeadlineExceeded:                                       {Timeout, 0},
@@ -119,5 +119,6 @@ func TestClassify(t *testing.T) {
 	} {
 		cause, code := Classify(err)
 		assert.Equal(t, want, result{cause, code}, "%v", err)
+		assert.Equal(t, code == 16 || code == 1, IsAccessDenied(err), "%v", err)
 	}
 }

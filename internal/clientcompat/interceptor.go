@@ -2,7 +2,6 @@ package clientcompat
 
 import (
 	"context"
-	"iter"
 	"reflect"
 	"runtime"
 	"slices"
@@ -61,39 +60,19 @@ func IsOneWay(ctx context.Context) bool {
 	return primitive.GetMethod(ctx) == primitive.SendOneway
 }
 
-// CallingMethod names the producer's method that is nearest on the stack. The
-// client tells an interceptor of a request in no other way.
-func CallingMethod() string {
-	for function := range callers() {
-		if _, method, ok := strings.Cut(function, "/producer.(*defaultProducer)."); ok {
-			return method
-		}
-	}
-	return ""
-}
-
-// InTransaction reports whether SendMessageInTransaction is on the stack.
-func InTransaction() bool {
-	for function := range callers() {
-		if strings.HasSuffix(function, ".SendMessageInTransaction") {
-			return true
-		}
-	}
-	return false
-}
-
-// callers yields the names of the functions on the stack, the nearest first.
-func callers() iter.Seq[string] {
+// CalledBy returns the first of a producer's methods that is on the stack, or "". The
+// client tells an interceptor of a request or a transaction in no other way.
+func CalledBy(methods ...string) string {
 	stack := make([]uintptr, 32)
 	n := runtime.Callers(2, stack)
 	for ; n == len(stack); n = runtime.Callers(2, stack) {
 		stack = make([]uintptr, 4*n)
 	}
-	return func(yield func(string) bool) {
-		for _, returnAddress := range stack[:n] {
-			if !yield(runtime.FuncForPC(returnAddress - 1).Name()) {
-				return
-			}
+	for _, returnAddress := range stack[:n] {
+		function := runtime.FuncForPC(returnAddress - 1).Name()
+		if _, method, _ := strings.Cut(function, "Producer)."); strings.Contains(function, "/producer.(*") && slices.Contains(methods, method) {
+			return method
 		}
 	}
+	return ""
 }

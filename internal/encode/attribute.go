@@ -18,34 +18,11 @@ const (
 
 func appendAttributes(b []byte, field byte, attrs []attribute.KeyValue) []byte {
 	for i := range attrs {
-		kv := &attrs[i]
-		if value := kv.Value.AsString(); kv.Value.Type() == attribute.STRING && utf8.ValidString(value) && utf8.ValidString(string(kv.Key)) {
-			b = appendStringAttribute(b, field, kv.Key, value)
-			continue
-		}
 		var start int
 		b, start = open(b, field, 1)
-		b = appendText(b, pairKey, string(kv.Key))
-		b = appendValue(b, pairValue, kv.Value)
-		b = finish(b, start, 1)
+		b = finish(appendValue(appendText(b, pairKey, string(attrs[i].Key)), pairValue, attrs[i].Value), start, 1)
 	}
 	return b
-}
-
-// appendStringAttribute takes valid UTF-8.
-func appendStringAttribute(b []byte, field byte, key attribute.Key, value string) []byte {
-	return appendString(appendKey(b, field, key, 1+protowire.SizeBytes(len(value))), anyString, value)
-}
-
-// appendKey writes an attribute up to the fields of its value, which take size bytes.
-func appendKey(b []byte, field byte, key attribute.Key, size int) []byte {
-	const nested = byte(protowire.BytesType)
-	if total := len(key) + size + 4; total < utf8.RuneSelf { // so each length is one byte
-		b = append(b, field<<3|nested, byte(total), pairKey<<3|nested, byte(len(key)))
-		return append(append(b, key...), pairValue<<3|nested, byte(size))
-	}
-	b = protowire.AppendVarint(tag(b, field, protowire.BytesType), uint64(2+protowire.SizeBytes(len(key))+protowire.SizeBytes(size)))
-	return protowire.AppendVarint(tag(appendString(b, pairKey, string(key)), pairValue, protowire.BytesType), uint64(size))
 }
 
 func appendValue(b []byte, field byte, v attribute.Value) []byte {

@@ -4,11 +4,13 @@ package isolate
 import (
 	"crypto/rand"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
 	"sync"
 
+	mqerrors "github.com/apache/rocketmq-client-go/v2/errors"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
@@ -18,10 +20,10 @@ import (
 // of ids, which name neither.
 func Explain(err error) error {
 	const remedy = "give each client its own instance name, or use hooks.WithIsolatedClients"
-	switch cause, _ := clientcompat.Classify(err); cause {
-	case clientcompat.GroupTaken:
+	switch {
+	case errors.Is(err, mqerrors.ErrProducerCreated), errors.Is(err, mqerrors.ErrCreated):
 		return fmt.Errorf("%w: another client in this process has the same group and client id; %s", err, remedy)
-	case clientcompat.InstanceTaken:
+	case clientcompat.IsInstanceTaken(err):
 		return fmt.Errorf("%w: another client in this process has the same client id but other name servers; %s", err, remedy)
 	default:
 		return err

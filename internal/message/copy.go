@@ -72,7 +72,7 @@ func (c *Copy) WriteBack() {
 		c.write(change{key: KeyID, after: id})
 	}
 	if from.GetProperty(primitive.PropertyCorrelationID) != "" { // which the client sets for a request
-		for _, key := range []string{primitive.PropertyCorrelationID, primitive.PropertyMessageReplyToClient, primitive.PropertyMessageTTL} {
+		for _, key := range RequestKeys {
 			if value := from.GetProperty(key); value != to.GetProperty(key) {
 				c.write(change{key: key, after: value})
 			}

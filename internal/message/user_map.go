@@ -80,6 +80,26 @@ func (u *userMap) addEdits(p Properties, taken bool) {
 	}
 }
 
+// WriteThrough gives the user's map the properties that the client has just set on
+// msg, if that has a map of ours. An earlier edit must not remove them again.
+func WriteThrough(msg *primitive.Message, keys ...string) {
+	if msg.GetProperty(KeyMark) == "" {
+		return
+	}
+	p := Properties(msg.GetProperties())
+	if u := userMapOf(msg, p.unmark()); u != nil {
+		for _, key := range keys {
+			u.write(change{key: key, after: p[key]})
+		}
+	}
+}
+
+// The properties that the client sets before it calls an interceptor.
+var (
+	HalfKeys    = []string{primitive.PropertyTransactionPrepared, primitive.PropertyProducerGroup}
+	RequestKeys = []string{primitive.PropertyCorrelationID, primitive.PropertyMessageReplyToClient, primitive.PropertyMessageTTL}
+)
+
 // catchUp gives the user's map what was set through the message.
 func (u *userMap) catchUp(p Properties) {
 	u.mu.Lock()

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -24,123 +25,86 @@ const (
 	KeyKept       attribute.Key = "messaging.rocketmq.kept"
 )
 
-const (
-	keySystem        = semconv.MessagingSystemKey
-	keyOperation     = semconv.MessagingOperationNameKey
-	keyOperationType = semconv.MessagingOperationTypeKey
-	keyTopic         = semconv.MessagingDestinationNameKey
-	keyQueue         = semconv.MessagingDestinationPartitionIDKey
-	keyBodySize      = semconv.MessagingMessageBodySizeKey
-	keyConversation  = semconv.MessagingMessageConversationIDKey
-	keyBatchCount    = semconv.MessagingBatchMessageCountKey
-	keyClientID      = semconv.MessagingClientIDKey
-	keyConsumerGroup = semconv.MessagingConsumerGroupNameKey
-	keyBrokerHost    = semconv.ServerAddressKey
-	keyBrokerPort    = semconv.ServerPortKey
-	keyNamespace     = semconv.MessagingRocketMQNamespaceKey
-	keyModel         = semconv.MessagingRocketMQConsumptionModelKey
-	keyTag           = semconv.MessagingRocketMQMessageTagKey
-	keyKeys          = semconv.MessagingRocketMQMessageKeysKey
-	keyMessageType   = semconv.MessagingRocketMQMessageTypeKey
-	keyMessageGroup  = semconv.MessagingRocketMQMessageGroupKey
-	keyDelayLevel    = semconv.MessagingRocketMQMessageDelayTimeLevelKey
-	keyDeliverAt     = semconv.MessagingRocketMQMessageDeliveryTimestampKey
+// attributes collects those that have a value, whose text it makes valid UTF-8.
+type attributes []attribute.KeyValue
 
-	keyFirstKey      attribute.Key = "messaging.rocketmq.message.key"
-	keyOffset        attribute.Key = "messaging.rocketmq.queue_offset"
-	keyProducerGroup attribute.Key = "messaging.rocketmq.producer_group"
-	keySendResult    attribute.Key = "messaging.rocketmq.send_result"
-	keyConsumeResult attribute.Key = "messaging.rocketmq.consume_result"
-	keyReconsumed    attribute.Key = "messaging.rocketmq.reconsume_times"
-	keyState         attribute.Key = "messaging.rocketmq.transaction_state"
-	keyDuplicate     attribute.Key = "messaging.rocketmq.duplicate"
-)
-
-// An AttributeWriter takes an operation's attributes, whose text is valid UTF-8.
-// It is either [KeyValues], for the SDK, or the OTLP encoder.
-type AttributeWriter interface {
-	String(key attribute.Key, value string)
-	Int(key attribute.Key, value int64)
-	True(key attribute.Key)
-	// Words writes an array of the words that spaces separate.
-	Words(key attribute.Key, words string)
+func (a *attributes) text(key attribute.Key, value string) {
+	if value != "" {
+		*a = append(*a, key.String(ValidText(value)))
+	}
 }
 
-// WriteStartAttributes writes what is known when the operation starts, but for its template.
-func (o *Operation) WriteStartAttributes(w AttributeWriter) {
-	if o.Kind == SendBatch || o.BatchCount > 0 {
-		w.Int(keyBatchCount, int64(o.BatchCount))
+func (a *attributes) number(key attribute.Key, value int64, known bool) {
+	if known {
+		*a = append(*a, key.Int64(value))
 	}
-	if m := &o.Message; m.Known {
-		w.Int(keyBodySize, int64(m.BodyBytes))
-		writeText(w, keyTag, m.Tag)
-		if keys := ValidText(strings.Trim(m.Keys, " ")); keys != "" {
-			first, _, _ := strings.Cut(keys, " ")
-			w.String(keyFirstKey, first)
-			w.Words(keyKeys, keys)
-		}
-		writeText(w, keyMessageType, string(m.Type))
-		writeText(w, keyMessageGroup, m.ShardingKey)
-		writePositive(w, keyDelayLevel, m.DelayLevel)
-		writePositive(w, keyDeliverAt, m.DeliverAt)
-		writePositive(w, keyReconsumed, int64(m.Reconsumed))
+}
+
+func (a *attributes) flag(key attribute.Key, value bool) {
+	if value {
+		*a = append(*a, key.Bool(true))
 	}
+}
+
+// AppendStartAttributes appends what is known when the operation starts, but for the
+// labels. Custom comes last, so that on every span it replaces ours.
+func (o *Operation) AppendStartAttributes(to []attribute.KeyValue) []attribute.KeyValue {
+	a, m := append(attributes(to), o.Identity...), &o.Message
+	a.number(semconv.MessagingBatchMessageCountKey, int64(o.BatchCount), o.Kind == SendBatch || o.BatchCount > 0)
+	a.number(semconv.MessagingMessageBodySizeKey, int64(m.BodyBytes), m.Known)
+	a.text(semconv.MessagingRocketMQMessageTagKey, m.Tag)
+	if keys := strings.FieldsFunc(ValidText(m.Keys), func(r rune) bool { return r == ' ' }); len(keys) > 0 {
+		a.text("messaging.rocketmq.message.key", keys[0])
+		a = append(a, semconv.MessagingRocketMQMessageKeys(keys...))
+	}
+	a.text(semconv.MessagingRocketMQMessageTypeKey, string(m.Type))
+	a.text(semconv.MessagingRocketMQMessageGroupKey, m.ShardingKey)
+	a.number(semconv.MessagingRocketMQMessageDelayTimeLevelKey, m.DelayLevel, m.DelayLevel > 0)
+	a.number(semconv.MessagingRocketMQMessageDeliveryTimestampKey, m.DeliverAt, m.DeliverAt > 0)
+	a.number("messaging.rocketmq.reconsume_times", int64(m.Reconsumed), m.Reconsumed > 0)
 	if o.startsStored() {
-		o.writeStored(w)
+		o.addStored(&a)
 	}
+	return append(a, o.Custom...)
 }
 
-// WriteEndAttributes writes the rest.
-func (o *Operation) WriteEndAttributes(w AttributeWriter) {
+// AppendEndAttributes appends the rest. They replace neither Custom, nor an
+// error type among those that the span has already.
+func (o *Operation) AppendEndAttributes(to, has []attribute.KeyValue) []attribute.KeyValue {
+	a, outcome := attributes(to), &o.Outcome
 	if !o.startsStored() {
-		o.writeStored(w)
+		o.addStored(&a)
 	}
-	outcome := &o.Outcome
 	if o.Kind.Consumes() {
-		writeText(w, keyConsumeResult, outcome.Result)
+		a.text("messaging.rocketmq.consume_result", outcome.Result)
 	} else {
-		writeText(w, keySendResult, outcome.Result)
+		a.text("messaging.rocketmq.send_result", outcome.Result)
 	}
-	writeText(w, keyState, string(outcome.TransactionState))
-	writeText(w, KeyErrorType, outcome.Failure.Type)
-	writeText(w, KeyKept, string(outcome.Kept))
-	if outcome.Duplicate {
-		w.True(keyDuplicate)
+	a.text("messaging.rocketmq.transaction_state", string(outcome.TransactionState))
+	if !HasKey(has, KeyErrorType) {
+		a.text(KeyErrorType, outcome.Failure.Type)
 	}
-	if outcome.DeadLetter {
-		w.True(KeyDeadLetter)
-	}
+	a.text(KeyKept, string(outcome.Kept))
+	a.flag("messaging.rocketmq.duplicate", outcome.Duplicate)
+	a.flag(KeyDeadLetter, outcome.DeadLetter)
+	added := slices.DeleteFunc(a[len(to):], func(kv attribute.KeyValue) bool { return HasKey(o.Custom, kv.Key) })
+	return a[:len(to)+len(added)]
 }
 
 // startsStored is false for the sends, which learn a message's ids and location as they end.
 func (o *Operation) startsStored() bool { return o.Kind >= ExecuteTransaction }
 
-func (o *Operation) writeStored(w AttributeWriter) {
-	writeText(w, KeyMessageID, o.Message.ID)
-	writeText(w, keyConversation, o.Message.CorrelationID)
+func (o *Operation) addStored(a *attributes) {
 	l := &o.Location
-	if host, port := l.HostPort(); host != "" {
-		writeText(w, keyBrokerHost, host)
-		w.Int(keyBrokerPort, int64(port))
-	}
+	host, port := l.HostPort()
+	a.text(KeyMessageID, o.Message.ID)
+	a.text(semconv.MessagingMessageConversationIDKey, o.Message.CorrelationID)
+	a.text(semconv.ServerAddressKey, host)
+	a.number(semconv.ServerPortKey, int64(port), host != "")
 	if l.HasQueue {
-		w.String(keyQueue, strconv.Itoa(l.Queue))
+		a.text(semconv.MessagingDestinationPartitionIDKey, strconv.Itoa(l.Queue))
 	}
-	if l.HasOffset {
-		w.Int(keyOffset, l.Offset)
-	}
-}
-
-func writeText(w AttributeWriter, key attribute.Key, value string) {
-	if value != "" {
-		w.String(key, ValidText(value))
-	}
-}
-
-func writePositive(w AttributeWriter, key attribute.Key, value int64) {
-	if value > 0 {
-		w.Int(key, value)
-	}
+	a.number("messaging.rocketmq.queue_offset", l.Offset, l.HasOffset)
 }
 
 // HostPort returns the broker's address, or nothing.
@@ -168,29 +132,7 @@ func (e *Exception) Attributes() []attribute.KeyValue {
 	return []attribute.KeyValue{semconv.ExceptionType(e.Type), semconv.ExceptionMessage(e.Message)}
 }
 
-// KeyValues collects attributes as OpenTelemetry's API takes them.
-type KeyValues []attribute.KeyValue
-
-// String implements [AttributeWriter].
-func (k *KeyValues) String(key attribute.Key, value string) { *k = append(*k, key.String(value)) }
-
-// Int implements [AttributeWriter].
-func (k *KeyValues) Int(key attribute.Key, value int64) { *k = append(*k, key.Int64(value)) }
-
-// True implements [AttributeWriter].
-func (k *KeyValues) True(key attribute.Key) { *k = append(*k, key.Bool(true)) }
-
-// Words implements [AttributeWriter].
-func (k *KeyValues) Words(key attribute.Key, words string) {
-	*k = append(*k, key.StringSlice(strings.FieldsFunc(words, func(r rune) bool { return r == ' ' })))
-}
-
 // HasKey reports whether one of attrs has key.
 func HasKey(attrs []attribute.KeyValue, key attribute.Key) bool {
-	for i := range attrs {
-		if attrs[i].Key == key {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(attrs, func(kv attribute.KeyValue) bool { return kv.Key == key })
 }

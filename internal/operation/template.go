@@ -3,9 +3,9 @@ package operation
 import (
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"go.opentelemetry.io/otel/attribute"
+	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/clientcompat"
@@ -61,10 +61,8 @@ type Template struct {
 	Client   *clientcompat.Settings
 	// Labels are the attributes that metrics get, and that every sampler sees.
 	Labels []attribute.KeyValue
-	// Attributes are the labels and the client's identity.
-	Attributes []attribute.KeyValue
-	// Encoded is where an encoder keeps Attributes.
-	Encoded atomic.Pointer[[]byte]
+	// Identity says which client it is.
+	Identity []attribute.KeyValue
 }
 
 // NewTemplate takes the topic without its namespace.
@@ -74,23 +72,21 @@ func NewTemplate(kind Kind, client *clientcompat.Settings, topic string) *Templa
 	if kind == Reply {
 		t.Name = k.name + " (reply)"
 	}
-	var attrs KeyValues
-	writeText(&attrs, keySystem, "rocketmq")
-	writeText(&attrs, keyOperation, k.name)
-	writeText(&attrs, keyOperationType, k.operationType)
-	writeText(&attrs, keyTopic, topic)
-	writeText(&attrs, keyNamespace, client.Namespace)
+	var labels, identity attributes
+	labels.text(semconv.MessagingSystemKey, "rocketmq")
+	labels.text(semconv.MessagingOperationNameKey, k.name)
+	labels.text(semconv.MessagingOperationTypeKey, k.operationType)
+	labels.text(semconv.MessagingDestinationNameKey, topic)
+	labels.text(semconv.MessagingRocketMQNamespaceKey, client.Namespace)
+	identity.text(semconv.MessagingClientIDKey, client.ID)
 	if kind.Consumes() {
-		writeText(&attrs, keyConsumerGroup, client.Group)
+		labels.text(semconv.MessagingConsumerGroupNameKey, client.Group)
+	} else {
+		identity.text("messaging.rocketmq.producer_group", client.Group)
 	}
-	t.Labels = slices.Clip(slices.Clone(attrs))
-
-	writeText(&attrs, keyClientID, client.ID)
-	if !kind.Consumes() {
-		writeText(&attrs, keyProducerGroup, client.Group)
-	} else if client.Broadcast {
-		writeText(&attrs, keyModel, "broadcasting")
+	if client.Broadcast {
+		identity.text(semconv.MessagingRocketMQConsumptionModelKey, "broadcasting")
 	}
-	t.Attributes = attrs
+	t.Labels, t.Identity = slices.Clip(labels), identity
 	return t
 }

@@ -34,9 +34,7 @@ type metricExporter struct {
 
 // NewMetricExporter returns the official exporter, with its failures reported as those of spans are.
 func (t *Target) NewMetricExporter(ctx context.Context) (_ sdkmetric.Exporter, err error) {
-	e := &metricExporter{target: t, variables: variables(), own: t.httpClient(), failures: report.New(func(_ int, cause error) error {
-		return fmt.Errorf("rocketmq-otel: %w", cause)
-	})}
+	e := &metricExporter{target: t, variables: variables(), own: t.httpClient(), failures: report.New("exporting metrics to " + t.String())}
 	e.Exporter, err = t.newMetricExporter(ctx, e.own)
 	e.current = e.Exporter
 	e.latest.Store(new(error))
@@ -70,9 +68,6 @@ func (e *metricExporter) Export(ctx context.Context, metrics *metricdata.Resourc
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	result := e.target.export(ctx, e.own != nil, func(ctx context.Context) error { return e.current.Export(ctx, metrics) })
-	if result.Err != nil {
-		result.Err = fmt.Errorf("exporting metrics to %s: %w", e.target, result.Err)
-	}
 	e.latest.Store(&result.Err)
 	// Shutdown cancels an export that is under way, and then makes its own.
 	if result.Err == nil || errors.Is(ctx.Err(), context.Canceled) {
@@ -89,7 +84,12 @@ func (e *metricExporter) Export(ctx context.Context, metrics *metricdata.Resourc
 
 // ForceFlush and Shutdown each follow an export, and return its failure.
 
-func (e *metricExporter) ForceFlush(context.Context) error { return *e.latest.Load() }
+func (e *metricExporter) ForceFlush(context.Context) error {
+	if err := *e.latest.Load(); err != nil {
+		return fmt.Errorf("exporting metrics to %s: %w", e.target, err)
+	}
+	return nil
+}
 
 func (e *metricExporter) Shutdown(ctx context.Context) error {
 	e.mu.Lock()

@@ -1,9 +1,9 @@
 package report
 
-const omissions = "%d messages did not get their whole trace context"
+const omissions = "{n} messages did not get their whole trace context"
 
 // Omissions counts those of package propagation, which has no hooks to do so.
-var Omissions = Counted(omissions)
+var Omissions = New(omissions)
 
 // Hooks has a throttle for each kind of trouble that the hooks meet.
 type Hooks struct{ Omissions, Panics, NotKept *Throttle }
@@ -11,9 +11,9 @@ type Hooks struct{ Omissions, Panics, NotKept *Throttle }
 // NewHooks returns throttles that have reported nothing yet.
 func NewHooks() *Hooks {
 	return &Hooks{
-		Omissions: Counted(omissions),
-		Panics:    Counted("%d panics were ignored, and the messages went on"),
-		NotKept:   Counted("left out %d spans of failures in traces that were not sampled"),
+		Omissions: New(omissions),
+		Panics:    New("{n} panics were ignored, and the messages went on"),
+		NotKept:   New("left out {n} spans of failures in traces that were not sampled"),
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"reflect"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -59,7 +60,7 @@ func briefly(f func()) {
 // at once, then at most once a minute. The handler runs on a goroutine of its
 // own, so it may log, send or make spans wherever the trouble arose.
 type Throttle struct {
-	describe func(count int, cause error) error
+	text     string
 	speaking sync.Mutex
 
 	mu    sync.Mutex
@@ -69,16 +70,9 @@ type Throttle struct {
 	cause error
 }
 
-// Counted returns a throttle whose reports are format, with the count, and the cause.
-func Counted(format string) *Throttle {
-	return New(func(n int, cause error) error { return fmt.Errorf("rocketmq-otel: "+format+": %w", n, cause) })
-}
-
-// New returns a throttle that words its reports with describe, which gets the
-// count since the previous report and the latest cause.
-func New(describe func(count int, cause error) error) *Throttle {
-	return &Throttle{describe: describe}
-}
+// New returns a throttle whose reports are text and the latest cause. In text, {n}
+// stands for the count since the previous report.
+func New(text string) *Throttle { return &Throttle{text: text} }
 
 // Add notes n more cases. It never blocks.
 func (t *Throttle) Add(n int, cause error) {
@@ -119,6 +113,6 @@ func (t *Throttle) Flush() {
 	t.mu.Unlock()
 
 	if timer != nil {
-		Handle(t.describe(count, cause))
+		Handle(fmt.Errorf("rocketmq-otel: %s: %w", strings.Replace(t.text, "{n}", strconv.Itoa(count), 1), cause))
 	}
 }

@@ -2,7 +2,6 @@ package report_test
 
 import (
 	"errors"
-	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -24,24 +23,24 @@ func TestThrottle(t *testing.T) {
 			}
 			return said
 		}
-		throttle := report.New(func(n int, cause error) error { return fmt.Errorf("%d %w", n, cause) })
+		throttle := report.New("{n} lost")
 
 		throttle.Add(1, errors.New("first"))
-		assert.Equal(t, []string{"1 first"}, after(0))
+		assert.Equal(t, []string{"rocketmq-otel: 1 lost: first"}, after(0))
 
 		throttle.Add(2, errors.New("second"))
 		throttle.Add(3, errors.New("third"))
 		assert.Empty(t, after(59*time.Second))
-		assert.Equal(t, []string{"5 third"}, after(time.Second), "the sum, and the latest cause")
+		assert.Equal(t, []string{"rocketmq-otel: 5 lost: third"}, after(time.Second), "the sum, and the latest cause")
 
 		throttle.Mention(errors.New("too soon"))
 		assert.Empty(t, after(time.Hour))
 		throttle.Mention(errors.New("passing"))
-		assert.Equal(t, []string{"0 passing"}, after(0))
+		assert.Equal(t, []string{"rocketmq-otel: 0 lost: passing"}, after(0))
 
 		throttle.Add(4, errors.New("last"))
 		throttle.Flush()
-		assert.Equal(t, []string{"4 last"}, after(0))
+		assert.Equal(t, []string{"rocketmq-otel: 4 lost: last"}, after(0))
 		throttle.Flush()
 		assert.Empty(t, after(time.Hour))
 	})

@@ -1,11 +1,10 @@
 package tracetopic
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/hex"
-	"hash/maphash"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -138,32 +137,16 @@ func returnType(op *operation.Operation) primitive.ConsumeReturnType {
 	}
 }
 
-// An assembler makes trace messages, in memory that it reuses.
-type assembler struct {
-	body, keys []byte
-	known      map[uint64]struct{}
-}
-
-var keySeed = maphash.MakeSeed()
-
-// assemble returns a message that is valid until the next call. A key that stood
-// twice would be indexed twice, and its records shown twice.
-func (a *assembler) assemble(topic string, items []byte) *primitive.Message {
-	a.body, a.keys = a.body[:0], a.keys[:0]
-	if clear(a.known); a.known == nil {
-		a.known = map[uint64]struct{}{}
+// assemble makes a trace message. A key that stood twice would be indexed twice,
+// and its records shown twice.
+func assemble(topic string, items []byte) *primitive.Message {
+	body, keys := make([]byte, 0, len(items)), make([]string, 0, len(items)/64)
+	for rest := string(items); rest != ""; {
+		var search, records string
+		search, rest, _ = strings.Cut(rest, itemEnd)
+		records, rest, _ = strings.Cut(rest, itemEnd)
+		body, keys = append(body, records...), slices.AppendSeq(keys, strings.SplitSeq(search, " "))
 	}
-	for len(items) > 0 {
-		var search, records []byte
-		search, items, _ = bytes.Cut(items, []byte(itemEnd))
-		records, items, _ = bytes.Cut(items, []byte(itemEnd))
-		a.body = append(a.body, records...)
-		for key := range bytes.SplitSeq(search, []byte(" ")) {
-			before := len(a.known)
-			if a.known[maphash.Bytes(keySeed, key)] = struct{}{}; len(key) > 0 && len(a.known) > before {
-				a.keys = append(append(a.keys, ' '), key...)
-			}
-		}
-	}
-	return primitive.NewMessage(topic, a.body).WithKeys([]string{string(bytes.TrimLeft(a.keys, " "))})
+	slices.Sort(keys)
+	return primitive.NewMessage(topic, body).WithKeys([]string{strings.TrimLeft(strings.Join(slices.Compact(keys), " "), " ")})
 }

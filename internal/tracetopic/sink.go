@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/apache/rocketmq-client-go/v2"
+	mqerrors "github.com/apache/rocketmq-client-go/v2/errors"
 	"github.com/apache/rocketmq-client-go/v2/producer"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/bounded"
@@ -21,7 +22,6 @@ const pause = 2 * time.Second
 
 type sink struct {
 	*Cluster
-	assembler
 	producer    rocketmq.Producer
 	nameServers clientcompat.NameServers
 
@@ -72,16 +72,16 @@ func (s *sink) send(ctx context.Context, topic string, items []byte) bounded.Res
 	_, err := s.nameServers.FetchPublishMessageQueues(topic)
 	routed := err == nil
 	if routed {
-		if _, err = s.producer.SendSync(ctx, s.assemble(topic, items)); err == nil {
+		if _, err = s.producer.SendSync(ctx, assemble(topic, items)); err == nil {
 			return bounded.Result{}
 		}
 	}
 	cause, code := clientcompat.Classify(err)
 	switch {
-	case code == clientcompat.CodeNoTopic, cause == clientcompat.TopicMissing:
+	case code == clientcompat.CodeNoTopic, errors.Is(err, mqerrors.ErrTopicNotExist):
 		s.missing[topic] = time.Now()
 		return s.missingTopic(topic)
-	case cause == clientcompat.AccessDenied:
+	case clientcompat.IsAccessDenied(err):
 		return bounded.Result{Err: fmt.Errorf(
 			"the cluster denied access (code %d); check the config's Credentials, and that they may publish to %s", code, topic)}
 	case cause != clientcompat.Refused:
