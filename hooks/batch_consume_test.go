@@ -200,7 +200,7 @@ func TestExtractServesPulledMessages(t *testing.T) {
 		}
 		for i, msg := range msgs {
 			ctx := h.Hooks().Extract(h.Caller(), &msg.Message)
-			assert.Equal(t, []string{idA, idB}[i], harness.IDOf(ctx))
+			assert.Equal(t, traceOf([]string{idA, idB}[i]), traceOf(harness.IDOf(ctx)))
 			assert.Equal(t, fmt.Sprint(i), baggage.FromContext(ctx).Member("n").Value())
 		}
 	})

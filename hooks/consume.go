@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"go.opentelemetry.io/otel/trace"
@@ -25,10 +26,6 @@ type consume struct {
 	parent     context.Context // batch's
 	reader     message.Reader
 
-	// delivers is false for an ACK whose messages got their spans when they were polled.
-	delivers bool
-	// awaitsAck says that the messages have no outcome yet, nor any records.
-	awaitsAck      bool
 	thinned        bool
 	wroteSubBefore bool
 }
@@ -36,16 +33,15 @@ type consume struct {
 // A delivery is one message in a consumer's hands.
 type delivery struct {
 	operationSpan
-	source          *primitive.Message
-	consumer        *template       // the consume's operation on this message's topic
-	carried         context.Context // what the message carries
-	origin          trace.SpanContext
-	storedAt        int64
-	fromDeadLetters bool
+	source   *primitive.Message
+	consumer *template       // the consume's operation on this message's topic
+	carried  context.Context // what the message carries
+	origin   trace.SpanContext
+	late     bool // past WithNewTraceAfter
 }
 
 // continuesTrace reports whether the message's span is a child of the sender's.
-func (d *delivery) continuesTrace() bool { return d.origin.IsValid() && !d.client.linksOnly }
+func (d *delivery) continuesTrace() bool { return d.origin.IsValid() && !d.client.linksOnly && !d.late }
 
 var consumes = sync.Pool{New: func() any { return new(consume) }}
 
@@ -54,7 +50,7 @@ var consumes = sync.Pool{New: func() any { return new(consume) }}
 // of its own, and each message a deliver span in its own trace.
 func (c *client) newConsume(ctx context.Context, kind operation.Kind, msgs []*primitive.MessageExt) *consume {
 	k := consumes.Get().(*consume)
-	k.client, k.parent, k.delivers = c, ctx, true
+	k.client, k.parent = c, ctx
 	k.deliveries = slices.Grow(k.deliveries, len(msgs))
 	single, metered := kind == operation.Process && len(msgs) == 1, c.metrics.measuresConsumes(ctx)
 	base, deliveryKind := ctx, kind
@@ -68,11 +64,15 @@ func (c *client) newConsume(ctx context.Context, kind operation.Kind, msgs []*pr
 		k.deliveries = k.deliveries[:len(k.deliveries)+1]
 		d, topic := &k.deliveries[len(k.deliveries)-1], c.topicOf(msg)
 		d.init(c, deliveryKind, topic, metered)
-		d.consumer, d.exposed = c.template(kind, topic), kind == operation.Process
-		d.carried = c.extract(base, &k.reader, &msg.Message)
-		d.origin, d.storedAt, d.fromDeadLetters = trace.SpanContextFromContext(d.carried), msg.StoreTimestamp, isDeadLetter(msg)
-		d.source = &msg.Message
-		d.readStored(msg)
+		d.consumer, d.exposed = c.template(kind, topic), true
+		d.source, d.carried = &msg.Message, c.extract(base, &k.reader, &msg.Message)
+		d.origin = trace.SpanContextFromContext(d.carried)
+		d.late = c.newTraceAfter > 0 && !c.linksOnly && d.origin.IsValid() &&
+			msg.BornTimestamp > 0 && time.Since(time.UnixMilli(msg.BornTimestamp)) > c.newTraceAfter
+		// The broker stores a delayed message anew when it is due, and so a retry, unless the client makes that itself.
+		if d.readStored(msg); !c.Orderly || msg.ReconsumeTimes == 0 || d.Message.FromDeadLetters {
+			d.Message.QueuedAt = msg.StoreTimestamp
+		}
 	}
 	if len(k.deliveries) == 0 {
 		k.recycle()
@@ -82,7 +82,7 @@ func (c *client) newConsume(ctx context.Context, kind operation.Kind, msgs []*pr
 	if k.span = &first.operationSpan; !single {
 		k.span = &k.batch
 		k.batch.init(c, kind, first.Topic, metered)
-		k.batch.BatchCount, k.batch.exposed = len(msgs), first.exposed
+		k.batch.BatchCount, k.batch.exposed = len(msgs), kind == operation.Process
 		k.batch.Location = operation.Location{Broker: first.Location.Broker, Queue: first.Location.Queue, HasQueue: first.Location.HasQueue}
 	}
 	return k
@@ -101,14 +101,17 @@ func (k *consume) startSpans() {
 		k.startBatchSpans()
 		return
 	}
-	d := &k.deliveries[0]
-	if !k.client.linksOnly {
+	switch d := &k.deliveries[0]; {
+	case d.late:
+		d.Links = linkTo(d.origin)
+		d.start(asRootSampledLike(d.carried, d.origin))
+	case k.client.linksOnly:
+		d.Links = linkTo(d.origin)
+		d.start(asRoot(d.carried))
+	default:
 		d.LinksToParent = true
 		d.start(d.carried)
-		return
 	}
-	d.Links = linkTo(d.origin)
-	d.start(asRoot(d.carried))
 }
 
 func (k *consume) measureArrivals() {
@@ -120,10 +123,14 @@ func (k *consume) measureArrivals() {
 // end ends the spans. The consume must not be used again.
 func (k *consume) end(o consumeOutcome) {
 	if k.running.Claim() {
-		k.finish(&o)
-		k.running.Done()
-		k.recycle()
+		k.endClaimed(&o)
 	}
+}
+
+func (k *consume) endClaimed(o *consumeOutcome) {
+	k.finish(o)
+	k.running.Done()
+	k.recycle()
 }
 
 func (k *consume) fail(o operation.Outcome) {
@@ -139,11 +146,11 @@ func (k *consume) finish(o *consumeOutcome) {
 	for i := range k.deliveries {
 		d := &k.deliveries[i]
 		d.Outcome = operation.Outcome{Result: o.result, Failure: o.failure, Exception: o.exception}
-		if d.Outcome.Duplicate = d.isDuplicate(o.succeeded()) && k.delivers; d.Outcome.Duplicate {
+		if d.Outcome.Duplicate = d.isDuplicate(o.handled); d.Outcome.Duplicate {
 			d.count(m.duplicates)
 		}
 		if d.Outcome.DeadLetter = o.deadLetters(d.Message.Reconsumed); d.Outcome.DeadLetter {
-			d.count(m.deadLetters)
+			k.client.countDeadLetters(d.ctx, d.consumer, 1)
 			k.batch.Outcome.DeadLetter = true
 		}
 	}
@@ -151,21 +158,15 @@ func (k *consume) finish(o *consumeOutcome) {
 		return
 	}
 	records := k.subBefore() | operation.SubAfter
-	if k.awaitsAck {
-		records = 0
-	} else if o.failure.Type == operation.Interrupted {
+	if o.failure.Type == operation.Interrupted {
 		records = k.subBefore() // a SubAfter has no way to say that the outcome is unknown
 	}
-	event := keep.Event{Final: k.batch.Outcome.DeadLetter || o.failure == interrupted}
-	if k.isBatch() {
+	event := keep.Event{Final: k.batch.Outcome.DeadLetter || o.failure.Type == operation.Interrupted || o.failure.Type == operation.ConsumeTimeout}
+	if k.batch.span != nil {
 		k.endBatchSpan(o, &event)
 	}
 	for i := range k.deliveries {
-		if d := &k.deliveries[i]; k.delivers {
-			d.end(records, &event)
-		} else {
-			d.handOver(records)
-		}
+		k.deliveries[i].end(records, &event)
 	}
 }
 

@@ -31,8 +31,9 @@ func (k *consume) startBatchSpans() {
 	toBatch := linkTo(batch.SpanContext)
 	for i := range k.deliveries {
 		switch d := &k.deliveries[i]; {
-		case !k.delivers:
-			d.shareSpan(batch)
+		case d.late:
+			d.Links = append(linkTo(d.origin), toBatch...)
+			d.start(asRootSampledLike(d.carried, d.origin))
 		case !d.continuesTrace():
 			d.Links = linkTo(d.origin)
 			d.start(trace.ContextWithSpan(d.carried, batch.span))
@@ -54,15 +55,6 @@ func (k *consume) endBatchSpan(o *consumeOutcome, event *keep.Event) {
 		d := &k.deliveries[i]
 		d.Duration = now.Sub(d.Start)
 		d.follow(started, batch.SpanContext)
-	}
-}
-
-// shareSpan lets a delivery that has no span of its own write records and metrics.
-func (d *delivery) shareSpan(shared *operationSpan) {
-	d.ctx, d.pipeline, d.traced = shared.ctx, shared.pipeline, shared.traced
-	d.Start, d.SpanContext = shared.Start, shared.SpanContext
-	if d.continuesTrace() {
-		d.SpanContext = d.SpanContext.WithTraceID(d.origin.TraceID()) // an ack's span is in the caller's trace
 	}
 }
 

@@ -20,13 +20,13 @@ type consumeOutcome struct {
 	result    string
 	failure   operation.Failure
 	exception *operation.Exception
+	// handled says that the handler did its work, whatever the client made of that.
+	handled bool
 	// retries says that the consumer will try the messages again or, if limited is
 	// set, dead-letter those that it has retried lastAttempt times.
 	retries, limited bool
 	lastAttempt      int64
 }
-
-func (o *consumeOutcome) succeeded() bool { return o.result != "" && o.failure.Type == "" }
 
 func (o *consumeOutcome) deadLetters(reconsumed int32) bool {
 	return o.limited && int64(reconsumed) >= o.lastAttempt
@@ -40,7 +40,10 @@ func (c *client) classifyConsume(ctx context.Context, orderly bool, result consu
 	if err != nil {
 		o.exception = &operation.Exception{Type: fmt.Sprintf("%T", err), Message: errorText(err)}
 	}
-	if result == consumer.ConsumeSuccess || orderly && result == consumer.Commit {
+	if o.handled = result == consumer.ConsumeSuccess || orderly && result == consumer.Commit; o.handled {
+		if result == consumer.Commit && c.AutoCommit {
+			o.failure = operation.Failure{Type: o.result, Description: "with AutoCommit on, the client commits nothing for Commit; return ConsumeSuccess"}
+		}
 		return o
 	}
 	o.failure = operation.Failure{Type: cmp.Or(declaredType(err), o.result), Description: "the consumer's result was " + o.result}

@@ -16,7 +16,7 @@ func (k *consume) shouldThin() bool {
 		return !keep.IsTracedAttempt(k.deliveries[0].Message.Reconsumed)
 	}
 	for i := range k.deliveries {
-		if d := &k.deliveries[i]; keep.IsTracedAttempt(d.Message.Reconsumed) || d.fromDeadLetters {
+		if d := &k.deliveries[i]; keep.IsTracedAttempt(d.Message.Reconsumed) || d.Message.FromDeadLetters {
 			return false
 		}
 	}

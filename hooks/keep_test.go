@@ -1,6 +1,7 @@
 package hooks_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -186,6 +187,7 @@ func TestKeptSpanEqualsASampledOne(t *testing.T) {
 
 		want := sampled.Attrs()
 		want["r.kept"], want["m.message.id"], want["r.queue_offset"] = "failure", sent.MsgID, "1"
+		want["r.time_in_queue_ms"] = cmp.Or(kept.Attrs()["r.time_in_queue_ms"], "a number")
 		assert.Equal(t, want, kept.Attrs())
 		assert.Equal(t, "no stock", kept.GetStatus().GetMessage())
 		require.Len(t, kept.GetEvents(), 1)
@@ -274,6 +276,42 @@ func TestRefusedAckIsKept(t *testing.T) {
 		c := h.Pull()
 		c.ACK(t.Context(), poll(t.Context(), t, c), consumer.ConsumeRetryLater)
 		h.Span("ack").Has(t, "r.kept", "failure", "r.dead_letter", "true")
+		deliver := h.Span("deliver")
+		deliver.Has(t, "r.kept", "failure", "r.dead_letter", "true", "r.message.key", "key-0", "error.type", "RECONSUME_LATER")
+		assert.Equal(t, idA, deliver.Parent())
+	})
+}
+
+func TestARetryThatSucceedsIsKept(t *testing.T) {
+	eachExportPath(t, func(t *testing.T, s harness.Setup) {
+		h := s.WithSampler(samplesNoRoot).New(t, keepsFailures)
+		storeWithParents(h, unsampledParent(idA))
+		tracedPush(h, failing(1))
+		spans := h.Spans("process", 2)
+		assert.Equal(t, []string{"RECONSUME_LATER", "ok #1"}, outcomes(spans))
+		spans[1].Has(t, "r.kept", "recovered", "r.consume_result", "CONSUME_SUCCESS")
+		assert.Equal(t, idA, spans[1].Parent())
+	}, harness.Option, byWrapper)
+}
+
+func TestRecoveriesNeverCrowdOutFailures(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		h, recorder := recordedHooks(hooks.WithKeepFailures(2))
+		keptOf100 := func(topic string, handler harness.Handler) int {
+			defer recorder.Reset()
+			for range 100 {
+				msg := handMadeMessage()
+				msg.Topic, msg.MsgId, msg.ReconsumeTimes = topic, primitive.CreateUniqID(), 1
+				msg.WithProperty("traceparent", unsampledParent(idA))
+				_, _ = h.WrapHandler(handler)(t.Context(), msg)
+			}
+			return len(recorder.Ended())
+		}
+		assert.Zero(t, keptOf100("%DLQ%points", failing(1)), "to read a dead letter is no recovery")
+		assert.Equal(t, 20, keptOf100("orders", failing(1)))
+		assert.Equal(t, 20, keptOf100("orders", failing(2)))
+		require.NoError(t, h.Drain(t.Context()))
 	})
 }
 
@@ -323,7 +361,8 @@ func TestRetriesNeverCrowdOutDeadLetters(t *testing.T) {
 		}
 		require.NoError(t, h.Hooks().Drain(t.Context()))
 
-		spans, omitted := h.Exported(), h.counts()["failures.omitted G T process"]
+		spans := slices.DeleteFunc(h.Exported(), func(s harness.Span) bool { return s.Attrs()["r.kept"] == "recovered" })
+		omitted := h.counts()["failures.omitted G T process"]
 		assert.Positive(t, omitted)
 		assert.Equal(t, retried+burst, len(spans)+omitted, "each failure is exported or counted")
 		assert.Len(t, slices.DeleteFunc(spans, func(s harness.Span) bool { return s.Attrs()["r.dead_letter"] == "" }), burst)

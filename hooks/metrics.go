@@ -124,15 +124,11 @@ func (d *delivery) measureArrival() {
 	c, m := d.client, &d.client.metrics
 	d.consumer.series.started.Do(func() { c.startSeries(d.consumer) })
 	d.count(m.consumed)
-	if d.Message.Reconsumed > 0 && !d.fromDeadLetters {
+	if d.Message.Reconsumed > 0 && !d.Message.FromDeadLetters {
 		d.count(m.redeliveries)
-		if c.Orderly {
-			return // retried in the client, with no second stay in a queue
-		}
 	}
-	if d.storedAt > 0 { // the broker stores a delayed message anew when it is due, and so a retry
-		waited := max(0, time.Since(time.UnixMilli(d.storedAt)))
-		m.timeInQueue.Record(d.ctx, waited.Seconds(), d.consumer.labels(operation.Failure{}).record...)
+	if d.Message.QueuedAt > 0 {
+		m.timeInQueue.Record(d.ctx, d.TimeInQueue().Seconds(), d.consumer.labels(operation.Failure{}).record...)
 	}
 }
 
@@ -142,12 +138,15 @@ func (c *client) startSeries(t *template) {
 	m, ctx, labels := &c.metrics, context.Background(), t.labels(operation.Failure{})
 	m.redeliveries.Add(ctx, 0, labels.add...)
 	m.duplicates.Add(ctx, 0, labels.add...)
-	switch t.Kind {
-	case operation.Receive: // where only an ACK can dead-letter
-		labels = c.template(operation.Ack, t.Topic).labels(operation.Failure{})
-	case operation.Process:
+	if t.Kind != operation.Ack {
 		c.addHandlerSeries(labels.set)
-	default:
 	}
-	m.deadLetters.Add(ctx, 0, labels.add...)
+	c.countDeadLetters(ctx, t, 0)
+}
+
+func (c *client) countDeadLetters(ctx context.Context, t *template, n int64) {
+	if t.Kind == operation.Receive { // where only an ACK can dead-letter
+		t = c.template(operation.Ack, t.Topic)
+	}
+	c.metrics.deadLetters.Add(ctx, n, t.labels(operation.Failure{}).add...)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/hex"
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -177,6 +178,9 @@ func TestTimeInQueue(t *testing.T) {
 			}))
 			h.Span("process")
 			assert.InDelta(t, want, waited(h).Sum, want/10)
+			milliseconds, err := strconv.ParseFloat(h.Span("process").Attrs()["r.time_in_queue_ms"], 64)
+			require.NoError(t, err)
+			assert.InDelta(t, waited(h).Sum*1000, milliseconds, 1, "the span says the same")
 		})
 	}
 }

@@ -18,6 +18,7 @@ type config struct {
 	attributes     func(*primitive.Message) []attribute.KeyValue
 	keepFailures   float64
 	stuckAfter     time.Duration
+	newTraceAfter  time.Duration
 	linksOnly      bool
 	withoutKeys    bool
 	isolated       bool
@@ -69,6 +70,13 @@ func WithLinksOnly() Option {
 	return func(c *config) { c.linksOnly = true }
 }
 
+// WithNewTraceAfter starts a new trace for a message that is consumed later than d
+// after it was sent. That links to the sender's span, and is sampled if it was. Use it
+// with tail sampling, which has judged the sender's trace by then. It is off by default.
+func WithNewTraceAfter(d time.Duration) Option {
+	return func(c *config) { c.newTraceAfter = d }
+}
+
 // WithoutKeys leaves messages' business keys and sharding keys out of spans and
 // trace records, for when they are personal data.
 func WithoutKeys() Option {
@@ -86,7 +94,8 @@ func WithIsolatedClients() Option {
 
 // WithKeepFailures exports up to perSecond spans a second that failed, dead-lettered,
 // were duplicates or got stuck, although their trace was not sampled. Ten seconds'
-// worth may come at once, and retries never use up what dead letters need.
+// worth may come at once, and retries never use up what dead letters need. As many
+// again may be retries that succeeded.
 //
 // Zero switches it off, which is the default of [New]; otelmq.Start sets 10. A
 // provider of your own needs a parent-based sampler, or one that samples the spans

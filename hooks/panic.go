@@ -2,9 +2,12 @@ package hooks
 
 import (
 	"fmt"
+	"runtime"
 
 	"github.com/rocketmqotel/rocketmq-otel/internal/operation"
 )
+
+const maxStackBytes = 8 << 10
 
 var interrupted = operation.Failure{Type: operation.Interrupted, Description: "the process shut down first; the outcome is unknown"}
 
@@ -22,12 +25,13 @@ func guard(owner interface{ fail(operation.Outcome) }, f func()) {
 }
 
 func failAndPanic(owner interface{ fail(operation.Outcome) }, value any) {
-	o := operation.Outcome{Failure: operation.Failure{Type: operation.Panic, Description: "the goroutine exited"}}
+	stack := make([]byte, maxStackBytes) // the innermost calls come first
+	e := &operation.Exception{Type: "runtime.Goexit", Message: "the goroutine exited", Stack: string(stack[:runtime.Stack(stack, false)])}
 	if value != nil {
-		o.Failure.Description = operation.ErrorText(fmt.Sprint("panic: ", value))
+		e.Type, e.Message = fmt.Sprintf("%T", value), operation.ErrorText(fmt.Sprint("panic: ", value))
 		defer panic(value)
 	}
-	owner.fail(o)
+	owner.fail(operation.Outcome{Failure: operation.Failure{Type: "panic", Description: e.Message}, Exception: e})
 }
 
 // reportPanic is deferred around a function that was given to an option.

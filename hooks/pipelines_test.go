@@ -22,7 +22,7 @@ var generatedName = regexp.MustCompile(`(topic|group)_[A-Z2-7]{12}`)
 // describeAttributes keeps only the type of a value that differs between any two runs.
 func describeAttributes(attrs []*commonpb.KeyValue) (all []string) {
 	varying := []string{
-		"messaging.message.id", "messaging.client.id", "messaging.message.conversation_id",
+		"messaging.message.id", "messaging.client.id", "messaging.message.conversation_id", "messaging.rocketmq.time_in_queue_ms",
 		"messaging.rocketmq.queue_offset", "server.port",
 	}
 	for _, kv := range attrs {

@@ -20,8 +20,8 @@ func (h *Hooks) Inject(ctx context.Context, msg *primitive.Message) {
 
 // Extract returns the context in which to work on msg. In a push handler, given
 // the handler's context, that is under the message's own span and has its baggage,
-// also where the handler got several messages. In a transaction listener it is
-// under the listener's span. Anywhere else it is what the message carries.
+// also where the handler got several messages. So it is between Poll and ACK.
+// In a transaction listener it is under the listener's span. Anywhere else it is what the message carries.
 func (h *Hooks) Extract(ctx context.Context, msg *primitive.Message) context.Context {
 	own := handlerContextOf(ctx, msg)
 	if stored, ok := h.contexts.Load(msg); ok {

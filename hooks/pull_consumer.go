@@ -2,8 +2,11 @@ package hooks
 
 import (
 	"context"
+	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
@@ -34,6 +37,7 @@ type pullConsumer struct {
 	name   *isolate.Name
 	client *client
 	topic  atomic.Pointer[string] // names the span of a pull that brought nothing
+	polled sync.Map               // weak.Pointer[consumer.ConsumeRequest] to its *consume, until its ACK
 }
 
 func (c *pullConsumer) Start() error { return c.name.ReleaseIfFailed(c.PullConsumer.Start()) }
@@ -52,7 +56,7 @@ func (c *pullConsumer) Poll(ctx context.Context, timeout time.Duration) (*consum
 	start := time.Now()
 	request, err := c.PullConsumer.Poll(ctx, timeout)
 	if request != nil {
-		c.traceReceived(ctx, start, request.GetMsgList(), true)
+		c.awaitAck(request, c.startReceived(ctx, start, request.GetMsgList()))
 	} else if !consumer.IsNoNewMsgError(err) {
 		c.traceFailed(ctx, start, nil, err)
 	}
@@ -72,23 +76,56 @@ func (c *pullConsumer) pull(
 ) (*primitive.PullResult, error) {
 	start := time.Now()
 	result, err := pull()
-	if result != nil {
-		c.traceReceived(ctx, start, result.GetMessageExts(), false)
-	} else {
+	if result == nil {
 		c.traceFailed(ctx, start, queue, err)
+	} else if k := c.startReceived(ctx, start, result.GetMessageExts()); k != nil {
+		k.end(consumeOutcome{})
 	}
 	return result, err
 }
 
-// traceReceived makes its span after the fact, because an empty pull gets none.
-func (c *pullConsumer) traceReceived(ctx context.Context, start time.Time, msgs []*primitive.MessageExt, awaitsAck bool) {
-	if k := c.client.newConsume(ctx, operation.Receive, msgs); k != nil {
-		k.batch.Start, k.awaitsAck = start, awaitsAck
+// startReceived starts its spans after the fact, because an empty pull gets none.
+func (c *pullConsumer) startReceived(ctx context.Context, start time.Time, msgs []*primitive.MessageExt) *consume {
+	k := c.client.newConsume(ctx, operation.Receive, msgs)
+	if k != nil {
+		k.batch.Start = start
 		k.startSpans()
 		k.measureArrivals()
 		k.batch.recordDuration(c.client.metrics.operationDuration, operation.Failure{})
-		k.end(consumeOutcome{})
 	}
+	return k
+}
+
+var neverAcked = operation.Failure{Type: operation.Interrupted, Description: "the program let go of the request without an ACK"}
+
+// awaitAck ends the receive span. The messages' own spans run as a handler's do, until
+// the request has its ACK or is collected as garbage.
+func (c *pullConsumer) awaitAck(request *consumer.ConsumeRequest, k *consume) {
+	if k == nil {
+		return
+	}
+	k.batch.end(0, new(keep.Event))
+	k.batch.span = nil
+	for i := range k.deliveries {
+		c.client.contexts.Store(k.deliveries[i].source, k.deliveries[i].ctx)
+	}
+	k.deliveries[0].begin(&k.running, k)
+	key := weak.Make(request)
+	c.polled.Store(key, k)
+	runtime.AddCleanup(request, func(key weak.Pointer[consumer.ConsumeRequest]) {
+		if k := c.takePolled(key); k != nil {
+			k.end(consumeOutcome{failure: neverAcked})
+		}
+	}, key)
+}
+
+func (c *pullConsumer) takePolled(request weak.Pointer[consumer.ConsumeRequest]) *consume {
+	polled, _ := c.polled.LoadAndDelete(request)
+	k, ok := polled.(*consume)
+	for i := 0; ok && i < len(k.deliveries); i++ {
+		c.client.contexts.Delete(k.deliveries[i].source)
+	}
+	return k
 }
 
 func (c *pullConsumer) traceFailed(ctx context.Context, start time.Time, queue *primitive.MessageQueue, err error) {
@@ -107,23 +144,23 @@ func (c *pullConsumer) traceFailed(ctx context.Context, start time.Time, queue *
 }
 
 func (c *pullConsumer) ACK(ctx context.Context, request *consumer.ConsumeRequest, result consumer.ConsumeResult) {
-	var k *consume
-	if request != nil {
-		k = c.client.newConsume(ctx, operation.Ack, request.GetMsgList())
-	}
+	k := c.takePolled(weak.Make(request))
 	if k == nil {
 		c.PullConsumer.ACK(ctx, request, result)
 		return
 	}
-	k.delivers = false
-	k.startSpans()
-	o := c.client.classifyConsume(context.Background(), false, result, nil)
-	if queue := request.GetPQ(); queue == nil || queue.IsDroppd() {
-		o.limited = false // the client ignores this ACK
-	}
+	start, o := time.Now(), c.client.classifyConsume(context.Background(), false, result, nil)
+	o.limited = o.limited && !request.GetPQ().IsDroppd() // or else the client ignores this ACK
 	guard(k, func() { c.PullConsumer.ACK(ctx, request, result) })
-	k.batch.recordDuration(c.client.metrics.operationDuration, o.failure)
-	k.end(o)
+	if k.running.Claim() { // the ack's span then takes the place of the receive's
+		received := k.batch
+		k.batch = operationSpan{}
+		k.batch.init(c.client, operation.Ack, received.Topic, received.metered)
+		k.batch.Start, k.batch.BatchCount, k.batch.Location, k.batch.Links = start, received.BatchCount, received.Location, received.Links
+		k.batch.start(ctx)
+		k.batch.recordDuration(c.client.metrics.operationDuration, o.failure)
+		k.endClaimed(&o)
+	}
 }
 
 // traceInterceptedPull traces what a pull consumer shows the option. An ACK is

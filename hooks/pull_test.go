@@ -1,14 +1,20 @@
 package hooks_test
 
 import (
+	"context"
+	"runtime"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 
+	"github.com/rocketmqotel/rocketmq-otel/hooks"
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 )
 
@@ -54,7 +60,8 @@ func TestAFailedAck(t *testing.T) {
 			c.ACK(t.Context(), poll(t.Context(), t, c), consumer.ConsumeRetryLater)
 		}
 		assert.Equal(t, []string{"RECONSUME_LATER", "RECONSUME_LATER dead_letter"}, outcomes(h.Spans("ack", 2)))
-		h.Spans("deliver", 2)[1].Has(t, "r.reconsume_times", "1", "m.destination.name", h.Topic)
+		assert.Equal(t, []string{"RECONSUME_LATER", "RECONSUME_LATER #1 dead_letter"}, outcomes(h.Spans("deliver", 2)))
+		h.Spans("deliver", 2)[1].Has(t, "m.destination.name", h.Topic)
 		assert.Equal(t, h.Span("send").ID(), carried(&harness.Next(t, deadLetters(h).Consume()).Message))
 	})
 }
@@ -116,4 +123,67 @@ func TestAFailedAckAfterShutdownIsNoDeadLetter(t *testing.T) {
 		assert.Zero(t, h.counts()["dead_letters G T ack"])
 		assert.Zero(t, afterShutdown(h.Harness).ReconsumeTimes, "the group gets it again")
 	})
+}
+
+func TestAPolledMessageRunsUntilItsAck(t *testing.T) {
+	for name, opts := range map[string][]hooks.Option{"in its trace": nil, "links only": {hooks.WithLinksOnly()}} {
+		t.Run(name, func(t *testing.T) {
+			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+				h := withMetrics(t, s, append(slices.Clip(opts), hooks.WithStuckAfter(stuckAfter))...)
+				storeWithParents(h.Harness, traceparent(idA))
+				c := h.Pull()
+				request := poll(h.Caller(), t, c)
+				msg := &request.GetMsgList()[0].Message
+				ctx := h.Hooks().Extract(t.Context(), msg)
+				trace.SpanFromContext(ctx).SetAttributes(attribute.String("shelf", "7"))
+
+				h.Span("receive")
+				assert.Equal(t, harness.IDOf(ctx), stuckSpans(h.Harness, 1)[0].Parent())
+				h.Spans("deliver", 0)
+				assert.Equal(t, 1, h.counts()["process.active G T receive"])
+
+				c.ACK(t.Context(), request, consumer.ConsumeSuccess)
+				deliver := h.Span("deliver")
+				assert.Equal(t, harness.IDOf(ctx), deliver.ID())
+				assert.Equal(t, opts == nil, deliver.Parent() == idA)
+				assert.GreaterOrEqual(t, deliver.Duration(), stuckAfter)
+				deliver.Has(t, "r.consume_result", "CONSUME_SUCCESS", "shelf", "7")
+				assert.Contains(t, deliver.Attrs(), "r.time_in_queue_ms")
+				assert.Zero(t, h.counts()["process.active G T receive"])
+				assert.Equal(t, idA, harness.IDOf(h.Hooks().Extract(t.Context(), msg)))
+			}, harness.Constructor)
+		})
+	}
+}
+
+func TestDrainInterruptsAPolledMessage(t *testing.T) {
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		h := s.WithSampler(samplesNoRoot).New(t, keepsFailures)
+		storeWithParents(h, unsampledParent(idA))
+		c := h.Pull()
+		request := poll(t.Context(), t, c)
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		require.Error(t, h.Hooks().Drain(ctx))
+
+		c.ACK(t.Context(), request, consumer.ConsumeRetryLater)
+		h.Span("deliver").Has(t, "error.type", "interrupted", "r.kept", "failure", "r.message.key", "key-0")
+		harness.Next(t, untraced(deadLetters(h)).Consume()) // the ACK still reaches the client
+	}, harness.Constructor)
+}
+
+func TestARequestWithoutAnAckIsLetGo(t *testing.T) {
+	t.Parallel()
+	h := metered(t, harness.Constructor)
+	storeWithParents(h.Harness, traceparent(idA))
+	msg := &poll(t.Context(), t, h.Pull()).GetMsgList()[0].Message
+	harness.Until(t, "the request to be collected", func() bool {
+		runtime.GC()
+		return h.counts()["process.active G T receive"] == 0
+	})
+	deliver := h.Span("deliver")
+	assert.Equal(t, "interrupted", deliver.Failure())
+	assert.Contains(t, deliver.GetStatus().GetMessage(), "without an ACK")
+	assert.Equal(t, idA, harness.IDOf(h.Hooks().Extract(t.Context(), msg)), "nothing is held for it")
+	require.NoError(t, h.Hooks().Drain(t.Context()))
 }

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
@@ -95,6 +96,10 @@ func (hook *consumerHook) consume(ctx context.Context, req, reply any, next prim
 	return err
 }
 
+var timedOut = operation.Failure{
+	Type: operation.ConsumeTimeout, Description: "the handler outlasted the consumer's ConsumeTimeout, so the client may have sent the message back",
+}
+
 // process traces one call of a push consumer's handler.
 func (c *client) process(
 	ctx context.Context, msgs []*primitive.MessageExt, handle func(context.Context) (consumer.ConsumeResult, error),
@@ -112,10 +117,14 @@ func (c *client) process(
 		k.startSpans()
 	}
 	k.measureArrivals()
-	handlerCtx := k.handlerContext(msgs)
+	handlerCtx, started := k.handlerContext(msgs), k.span.Start
 	handlerCtx.id = k.span.begin(&k.running, k)
 	guard(k, func() { result, err = handle(handlerCtx) })
-	k.end(c.classifyConsume(ctx, c.Orderly, result, err))
+	o := c.classifyConsume(ctx, c.Orderly, result, err)
+	if !c.Orderly && c.ConsumeTimeout > 0 && time.Since(started) > c.ConsumeTimeout {
+		o.failure = timedOut
+	}
+	k.end(o)
 	return result, err
 }
 

@@ -91,7 +91,11 @@ func TestWhatAResultMeans(t *testing.T) {
 			harness.Returning(consumer.ConsumeRetryLater), []consumer.Option{once, consumer.WithConsumerModel(consumer.BroadCasting)},
 			[]string{"RECONSUME_LATER"}, false,
 		},
-		"orderly commit":      {harness.Returning(consumer.Commit), []consumer.Option{orderly}, []string{"ok"}, false},
+		"orderly commit": {harness.Returning(consumer.Commit), []consumer.Option{orderly, consumer.WithAutoCommit(false)}, []string{"ok"}, false},
+		"ignored commit": {harness.Returning(consumer.Commit), []consumer.Option{orderly}, []string{"COMMIT"}, false},
+		"orderly, and slower than ConsumeTimeout": {
+			harness.Returning(consumer.ConsumeSuccess), []consumer.Option{orderly, consumer.WithConsumeTimeout(time.Millisecond)}, []string{"ok"}, false,
+		},
 		"orderly retry later": {harness.Returning(consumer.ConsumeRetryLater), []consumer.Option{orderly, once}, []string{"RECONSUME_LATER"}, false},
 		"orderly suspend": {
 			harness.Returning(consumer.SuspendCurrentQueueAMoment), []consumer.Option{orderly, once},
@@ -152,6 +156,7 @@ func TestAHandlerPanics(t *testing.T) {
 		span := h.Span("process")
 		assert.Equal(t, []string{"panic", "panic: boom"}, []string{span.Failure(), span.GetStatus().GetMessage()})
 		span.Has(t, "r.consume_result", "")
+		assert.Contains(t, stackOf(t, span), "TestAHandlerPanics")
 		harness.Until(t, "the same panic to reach the client", reached.Load)
 
 		require.NoError(t, c.Shutdown())
@@ -159,6 +164,69 @@ func TestAHandlerPanics(t *testing.T) {
 		require.NoError(t, err)
 		assert.LessOrEqual(t, offset, int64(0), "nothing was acknowledged")
 	}, harness.Option)
+}
+
+func stackOf(t *testing.T, span harness.Span) (stack string) {
+	require.Len(t, span.GetEvents(), 1)
+	for _, kv := range span.GetEvents()[0].GetAttributes() {
+		if kv.GetKey() == "exception.stacktrace" {
+			stack = kv.GetValue().GetStringValue()
+		}
+	}
+	return stack
+}
+
+func panicAtDepth(depth int) {
+	if depth == 0 {
+		panic("boom")
+	}
+	func() { panicAtDepth(depth - 1) }()
+}
+
+func TestADeepStackIsCutAndKeepsItsTop(t *testing.T) {
+	t.Parallel()
+	h := harness.New(t, harness.Option)
+	msg := handMadeMessage()
+	msg.Topic = h.Topic
+	assert.PanicsWithValue(t, "boom", func() {
+		_, _ = h.Hooks().WrapHandler(func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
+			panicAtDepth(10_000)
+			return consumer.ConsumeSuccess, nil
+		})(t.Context(), msg)
+	})
+	stack := stackOf(t, h.Span("process"))
+	assert.Len(t, stack, 8<<10)
+	assert.Regexp(t, `\npanic\(.*\n.*\n.*panicAtDepth`, stack)
+}
+
+func TestAHandlerOutlastsConsumeTimeout(t *testing.T) {
+	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		s, records := withRecords(t, s.WithSampler(samplesNoRoot))
+		h, handler := withMetrics(t, s, keepsFailures), newBlockedHandler(t)
+		storeWithParents(h.Harness, unsampledParent(idA))
+		h.Push(handler.handle, consumer.WithConsumeTimeout(200*time.Millisecond), noRetries)
+		assert.Equal(t, "key-0", harness.Next(t, untraced(deadLetters(h.Harness)).Consume()).GetKeys(), "the client gives it up")
+		handler.release()
+
+		span := h.Span("process")
+		assert.Equal(t, "consume_timeout", span.Failure())
+		span.Has(t, "r.consume_result", "CONSUME_SUCCESS", "r.kept", "failure")
+		assert.Equal(t, 1, h.counts()["process.duration consume_timeout G T process"])
+		if s.Pipeline == harness.StartPipeline {
+			after := records(h.Harness, "SubAfter")[0]
+			assert.Equal(t, []string{"false", strconv.Itoa(primitive.TimeoutReturn.Ordinal())}, []string{after[4], after[6]})
+		}
+	}, harness.Option)
+}
+
+func TestAnIgnoredCommitCommitsNothing(t *testing.T) {
+	t.Parallel()
+	h := harness.New(t, harness.Option)
+	h.Send(t.Context(), h.Producer(), h.Message())
+	c := h.Push(harness.Returning(consumer.Commit), consumer.WithConsumerOrder(true))
+	assert.Contains(t, h.Span("process").GetStatus().GetMessage(), "return ConsumeSuccess")
+	require.NoError(t, c.Shutdown())
+	assert.Zero(t, afterShutdown(h).ReconsumeTimes, "the group gets it again")
 }
 
 func TestSeveralMessagesInOneCall(t *testing.T) {

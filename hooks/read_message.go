@@ -1,8 +1,10 @@
 package hooks
 
 import (
+	"cmp"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
@@ -27,7 +29,7 @@ func (s *operationSpan) readMessage(property func(key string) string, body []byt
 	switch {
 	case half == "1" || strings.EqualFold(half, "true"):
 		m.Type = operation.TypeTransaction
-	case delayable && readDelay(m, property):
+	case delayable && s.readDelay(property):
 		m.Type = operation.TypeDelay
 	case m.ShardingKey != "":
 		m.Type = operation.TypeFIFO
@@ -37,8 +39,9 @@ func (s *operationSpan) readMessage(property func(key string) string, body []byt
 	}
 }
 
-func readDelay(m *operation.Message, property func(key string) string) bool {
-	number := func(key string) (n int64) {
+// readDelay reads the delays in the broker's order.
+func (s *operationSpan) readDelay(property func(key string) string) bool {
+	m, number := &s.Message, func(key string) (n int64) {
 		if value := property(key); value != "" { // as an error would be allocated
 			n, _ = strconv.ParseInt(value, 10, 64)
 		}
@@ -47,14 +50,18 @@ func readDelay(m *operation.Message, property func(key string) string) bool {
 	if m.DelayLevel = number(primitive.PropertyDelayTimeLevel); m.DelayLevel > 0 {
 		return true
 	}
-	if m.DeliverAt = number(propertyDeliverAt); m.DeliverAt > 0 {
-		return true
+	delay, at := cmp.Or(number(propertyDelaySeconds)*1000, number(propertyDelayMillis)), number(propertyDeliverAt)
+	switch {
+	case delay <= 0 && at <= 0, !s.StartsStored() && property(propertyTimerOut) != "": // a broker runs a timer only once
+		return false
+	case delay <= 0:
+		m.DeliverAt = at
+	case s.StartsStored():
+		m.DeliverAt = number(propertyTimerOut)
+	default:
+		m.DeliverAt = time.Now().UnixMilli() + delay
 	}
-	if number(propertyDelaySeconds) > 0 || number(propertyDelayMillis) > 0 {
-		m.DeliverAt = number(propertyTimerOut) // which the broker adds
-		return true
-	}
-	return false
+	return true
 }
 
 // readStored is readMessage for a message that came from a broker.
@@ -62,7 +69,7 @@ func (s *operationSpan) readStored(msg *primitive.MessageExt) {
 	// A retry waits at a delay level too, but not one that its sender chose.
 	s.readMessage(msg.GetProperty, msg.Body, msg.ReconsumeTimes == 0 && msg.GetProperty(primitive.PropertyRealTopic) != "")
 	s.readCustomAttributes(&msg.Message)
-	s.Message.ID, s.Message.Reconsumed = msg.MsgId, msg.ReconsumeTimes
+	s.Message.ID, s.Message.Reconsumed, s.Message.FromDeadLetters = msg.MsgId, msg.ReconsumeTimes, strings.HasPrefix(msg.Topic, "%DLQ%")
 	s.Location = locationOf(msg.StoreHost, msg.Queue)
 	s.Location.Offset, s.Location.HasOffset = msg.QueueOffset, true
 	s.Location.Region = msg.GetProperty(primitive.PropertyMsgRegion)
@@ -84,6 +91,3 @@ func (c *client) topicOf(msg *primitive.MessageExt) string {
 	}
 	return c.WithoutNamespace(msg.Topic)
 }
-
-// A dead letter keeps the count of another group's failures.
-func isDeadLetter(msg *primitive.MessageExt) bool { return strings.HasPrefix(msg.Topic, "%DLQ%") }

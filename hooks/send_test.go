@@ -52,7 +52,10 @@ func TestSendAndProcess(t *testing.T) {
 			}
 		}
 		assert.Equal(t, want("send", sender, "r.producer_group", h.ProducerGroup(), "r.send_result", "SEND_OK"), send.Attrs())
-		assert.Equal(t, want("process", receiver, "m.consumer.group.name", h.Group, "r.consume_result", "CONSUME_SUCCESS"), process.Attrs())
+		attrs := process.Attrs()
+		assert.Regexp(t, `^\d+$`, attrs["r.time_in_queue_ms"])
+		delete(attrs, "r.time_in_queue_ms")
+		assert.Equal(t, want("process", receiver, "m.consumer.group.name", h.Group, "r.consume_result", "CONSUME_SUCCESS"), attrs)
 	}, harness.Option, harness.Constructor, harness.Both)
 }
 
@@ -220,6 +223,33 @@ func TestKindsOfMessage(t *testing.T) {
 			}, harness.Option)
 		})
 	}
+}
+
+func TestASendSaysWhenItsTimerIsDue(t *testing.T) {
+	harness.Each(t, func(t *testing.T, way harness.Way) {
+		h := harness.New(t, way)
+		p := h.Producer()
+		for i, test := range []struct {
+			properties []string
+			delay      time.Duration
+		}{
+			{[]string{"TIMER_DELAY_SEC", "40"}, 40 * time.Second},
+			{[]string{"TIMER_DELAY_MS", "90000"}, 90 * time.Second},
+			{[]string{"TIMER_DELAY_MS", "90000", "TIMER_DELAY_SEC", "40", "TIMER_DELIVER_MS", "1"}, 40 * time.Second},
+			{[]string{"TIMER_DELAY_SEC", "40", "TIMER_OUT_MS", "1"}, 0}, // a forward, whose timer has run
+		} {
+			before := time.Now().Truncate(time.Millisecond)
+			h.Send(t.Context(), p, h.Message(test.properties...))
+			send := h.Spans("send", i+1)[i]
+			if test.delay == 0 {
+				send.Has(t, "r.message.type", "", "r.message.delivery_timestamp", "")
+				continue
+			}
+			due, err := strconv.ParseInt(send.Attrs()["r.message.delivery_timestamp"], 10, 64)
+			require.NoError(t, err)
+			assert.WithinRange(t, time.UnixMilli(due).Add(-test.delay), before, time.Now())
+		}
+	})
 }
 
 func TestCompressedBody(t *testing.T) {

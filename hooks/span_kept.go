@@ -25,14 +25,16 @@ func (s *operationSpan) keep(event *keep.Event) {
 		return
 	}
 	cause := errOverLimit
-	if h.keepLimit.Allow(event) {
+	if h.keepLimit.Allow(event, s.Outcome.Kept) {
 		if s.exportUnsampled() {
 			return
 		}
 		cause = errUnsampled
 	}
-	h.reports().NotKept.Add(1, cause)
-	s.count(h.metrics.omittedFailures, 1, operation.Failure{})
+	if s.Outcome.Kept != operation.KeptRecovered {
+		h.reports().NotKept.Add(1, cause)
+		s.count(h.metrics.omittedFailures, 1, operation.Failure{})
+	}
 }
 
 func (s *operationSpan) exportUnsampled() bool {

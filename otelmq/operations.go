@@ -53,7 +53,7 @@ func (x *operationExporter) enqueueAll(ops []operation.Operation) {
 }
 
 func (x *operationExporter) enqueue(e *encode.Encoder, op *operation.Operation) {
-	priority := priorityOf(op.Outcome.DeadLetter, op.Outcome.Failure.Type != "" || op.Outcome.Kept != "" || op.Kind == operation.Stuck)
+	priority := priorityOf(op.Outcome.DeadLetter, op.Outcome.Failure.Type != "" || op.Outcome.Duplicate || op.Kind == operation.Stuck)
 	if op.Export {
 		e.Encode(op)
 		x.spans.Put(x.label, e.Buffer, priority)
@@ -82,7 +82,7 @@ func priorityOfSpan(span sdktrace.ReadOnlySpan) bounded.Priority {
 	}
 	attrs := span.Attributes()
 	return priorityOf(operation.HasKey(attrs, operation.KeyDeadLetter),
-		span.Status().Code == codes.Error || operation.HasKey(attrs, operation.KeyKept) || strings.HasPrefix(span.Name(), "stuck "))
+		span.Status().Code == codes.Error || operation.HasKey(attrs, operation.KeyDuplicate) || strings.HasPrefix(span.Name(), "stuck "))
 }
 
 var encoders = sync.Pool{New: func() any { return new(encode.Encoder) }}

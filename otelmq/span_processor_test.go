@@ -61,7 +61,7 @@ var customerAttribute = hooks.WithAttributes(func(msg *primitive.Message) []attr
 
 func attributeText(attrs []*commonpb.KeyValue, replace *strings.Replacer) (all []string) {
 	for _, kv := range attrs {
-		if key := kv.GetKey(); slices.Contains([]string{"messaging.message.id", "messaging.client.id", "server.port"}, key) {
+		if key := kv.GetKey(); slices.Contains([]string{"messaging.message.id", "messaging.client.id", "server.port", "messaging.rocketmq.time_in_queue_ms"}, key) {
 			all = append(all, key)
 		} else {
 			all = append(all, replace.Replace(key+"="+collector.Attr([]*commonpb.KeyValue{kv}, key)))

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
@@ -57,6 +58,7 @@ func TestEveryAssumptionHoldsForThisClient(t *testing.T) {
 		settings := consumerOptions.Settings()
 		assert.Equal(t, Settings{
 			ID: settings.ID, Group: "points", Namespace: "shop", NameServers: servers, MaxReconsume: -1, KnowsRetries: true,
+			AutoCommit: true, ConsumeTimeout: 15 * time.Minute,
 		}, settings)
 		assert.True(t, consumerOptions.ConsumerState("shop%points").Dropped(new(primitive.MessageQueue)), "it is not running")
 	}))
@@ -73,6 +75,8 @@ type laterOptions struct {
 	TraceDispatcher   fmt.Stringer
 	ConsumerModel     consumer.MessageModel
 	ConsumeOrderly    bool
+	AutoCommit        bool
+	ConsumeTimeout    time.Duration
 }
 
 func TestAChangedFieldIsReportedOnceAndChangesNothing(t *testing.T) {

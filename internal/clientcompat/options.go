@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
@@ -161,6 +162,9 @@ type Settings struct {
 	Orderly      bool
 	MaxReconsume int32
 	KnowsRetries bool // the three above were read
+
+	AutoCommit     bool
+	ConsumeTimeout time.Duration
 }
 
 // Settings reads the settings. They are final once all options have been applied.
@@ -189,6 +193,8 @@ func (o Options) Settings() Settings {
 		limit := field[int32](o, "MaxReconsumeTimes", lost)
 		s.Broadcast, s.Orderly, s.MaxReconsume = model != nil && *model == consumer.BroadCasting, *orNew(orderly), *orNew(limit)
 		s.KnowsRetries = model != nil && orderly != nil && limit != nil
+		s.AutoCommit = *orNew(field[bool](o, "AutoCommit", "a Commit that the client ignores counts as a success"))
+		s.ConsumeTimeout = *orNew(field[time.Duration](o, "ConsumeTimeout", "a handler that outlasts it counts as a success"))
 	}
 	return s
 }

@@ -4,6 +4,7 @@ package keep
 
 import (
 	"context"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -24,6 +25,8 @@ func Reason(ctx context.Context, op *operation.Operation) operation.KeepReason {
 		return operation.KeptFailure
 	case op.Outcome.Duplicate:
 		return operation.KeptDuplicate
+	case op.Message.Reconsumed > 0 && !op.Message.FromDeadLetters && op.Outcome.Result != "" && op.Outcome.Failure.Type == "":
+		return operation.KeptRecovered
 	default:
 		return ""
 	}
@@ -31,14 +34,22 @@ func Reason(ctx context.Context, op *operation.Operation) operation.KeepReason {
 
 const burstSeconds = 10
 
-// A Limit rations what is kept. It has two token buckets: every event uses up the
-// first, which retries depend on, but only the last word on a message uses up the second.
-type Limit struct {
-	perSecond, burst float64
+// The token buckets. The last word on a message draws on its own, and takes what it can
+// of the first. So neither retries nor recoveries use up what matters more.
+const (
+	failures = iota
+	finals
+	recoveries
+	buckets
+)
 
-	mu         sync.Mutex
-	all, final float64
-	refilled   time.Time
+// A Limit rations what is kept.
+type Limit struct {
+	perSecond float64
+
+	mu       sync.Mutex
+	spent    [buckets]float64
+	refilled time.Time
 }
 
 // NewLimit returns nil unless perSecond is positive.
@@ -46,38 +57,43 @@ func NewLimit(perSecond float64) *Limit {
 	if !(perSecond > 0) {
 		return nil
 	}
-	burst := max(1, perSecond*burstSeconds)
-	return &Limit{perSecond: perSecond, burst: burst, all: burst, final: burst, refilled: time.Now()}
+	return &Limit{perSecond: min(perSecond, math.MaxInt32)}
 }
 
 // An Event is one send or consume. It costs one token, however many spans it has.
 type Event struct {
 	// Final says that no retry will tell of it again: a dead letter, or a handler that hangs.
 	Final            bool
-	decided, allowed bool
+	decided, allowed [buckets]bool
 }
 
-// Allow reports whether e's spans are kept.
-func (l *Limit) Allow(e *Event) bool {
-	if !e.decided {
-		e.decided, e.allowed = true, l.take(e.Final)
+// Allow reports whether those of e's spans that have this reason are kept.
+func (l *Limit) Allow(e *Event, reason operation.KeepReason) bool {
+	bucket := failures
+	if reason == operation.KeptRecovered {
+		bucket = recoveries
+	} else if e.Final {
+		bucket = finals
 	}
-	return e.allowed
+	if !e.decided[bucket] {
+		e.decided[bucket], e.allowed[bucket] = true, l.take(bucket)
+	}
+	return e.allowed[bucket]
 }
 
-func (l *Limit) take(final bool) bool {
+func (l *Limit) take(bucket int) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	now := time.Now()
-	tokens := max(0, now.Sub(l.refilled).Seconds()) * l.perSecond
-	l.all, l.final, l.refilled = min(l.burst, l.all+tokens), min(l.burst, l.final+tokens), now
-	switch {
-	case final && l.final >= 1:
-		l.final--
-	case final || l.all < 1:
+	now, burst := time.Now(), max(1, l.perSecond*burstSeconds)
+	for i := range l.spent {
+		l.spent[i] = max(0, l.spent[i]-now.Sub(l.refilled).Seconds()*l.perSecond)
+	}
+	if l.refilled = now; l.spent[bucket]+1 > burst {
 		return false
 	}
-	l.all = max(0, l.all-1)
+	if l.spent[bucket]++; bucket == finals {
+		l.spent[failures] = min(burst, l.spent[failures]+1)
+	}
 	return true
 }
 

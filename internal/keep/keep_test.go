@@ -16,7 +16,7 @@ import (
 
 func allowedOf100(l *keep.Limit, like keep.Event) (allowed int) {
 	for range 100 {
-		if event := like; l.Allow(&event) && l.Allow(&event) { // the second span is free
+		if event := like; l.Allow(&event, operation.KeptFailure) && l.Allow(&event, operation.KeptFailure) { // the second span is free
 			allowed++
 		}
 	}

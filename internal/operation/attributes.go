@@ -22,6 +22,7 @@ const (
 	KeyMessageID                = semconv.MessagingMessageIDKey
 	KeyErrorType                = semconv.ErrorTypeKey
 	KeyDeadLetter attribute.Key = "messaging.rocketmq.dead_letter"
+	KeyDuplicate  attribute.Key = "messaging.rocketmq.duplicate"
 	KeyKept       attribute.Key = "messaging.rocketmq.kept"
 )
 
@@ -62,7 +63,8 @@ func (o *Operation) AppendStartAttributes(to []attribute.KeyValue) []attribute.K
 	a.number(semconv.MessagingRocketMQMessageDelayTimeLevelKey, m.DelayLevel, m.DelayLevel > 0)
 	a.number(semconv.MessagingRocketMQMessageDeliveryTimestampKey, m.DeliverAt, m.DeliverAt > 0)
 	a.number("messaging.rocketmq.reconsume_times", int64(m.Reconsumed), m.Reconsumed > 0)
-	if o.startsStored() {
+	a.number("messaging.rocketmq.time_in_queue_ms", o.TimeInQueue().Milliseconds(), m.QueuedAt > 0)
+	if o.StartsStored() {
 		o.addStored(&a)
 	}
 	return append(a, o.Custom...)
@@ -72,7 +74,7 @@ func (o *Operation) AppendStartAttributes(to []attribute.KeyValue) []attribute.K
 // error type among those that the span has already.
 func (o *Operation) AppendEndAttributes(to, has []attribute.KeyValue) []attribute.KeyValue {
 	a, outcome := attributes(to), &o.Outcome
-	if !o.startsStored() {
+	if !o.StartsStored() {
 		o.addStored(&a)
 	}
 	if o.Kind.Consumes() {
@@ -85,14 +87,14 @@ func (o *Operation) AppendEndAttributes(to, has []attribute.KeyValue) []attribut
 		a.text(KeyErrorType, outcome.Failure.Type)
 	}
 	a.text(KeyKept, string(outcome.Kept))
-	a.flag("messaging.rocketmq.duplicate", outcome.Duplicate)
+	a.flag(KeyDuplicate, outcome.Duplicate)
 	a.flag(KeyDeadLetter, outcome.DeadLetter)
 	added := slices.DeleteFunc(a[len(to):], func(kv attribute.KeyValue) bool { return HasKey(o.Custom, kv.Key) })
 	return a[:len(to)+len(added)]
 }
 
-// startsStored is false for the sends, which learn a message's ids and location as they end.
-func (o *Operation) startsStored() bool { return o.Kind >= ExecuteTransaction }
+// StartsStored is false for the sends, which learn a message's ids and location as they end.
+func (o *Operation) StartsStored() bool { return o.Kind >= ExecuteTransaction }
 
 func (o *Operation) addStored(a *attributes) {
 	l := &o.Location
@@ -129,7 +131,9 @@ func (l *Location) HostPort() (host string, port int) {
 
 // Attributes returns those of the exception's event.
 func (e *Exception) Attributes() []attribute.KeyValue {
-	return []attribute.KeyValue{semconv.ExceptionType(e.Type), semconv.ExceptionMessage(e.Message)}
+	a := attributes{semconv.ExceptionType(e.Type), semconv.ExceptionMessage(e.Message)}
+	a.text(semconv.ExceptionStacktraceKey, e.Stack)
+	return a
 }
 
 // HasKey reports whether one of attrs has key.

@@ -67,10 +67,18 @@ type Message struct {
 	Type          MessageType
 	DelayLevel    int64
 	DeliverAt     int64 // Unix milliseconds
+	QueuedAt      int64 // since when it has waited for this consume, or 0
 	BodyBytes     int
 	Reconsumed    int32
+	// FromDeadLetters says that Reconsumed counts the failures of another group.
+	FromDeadLetters bool
 	// Known is false for an operation on several messages, or on none.
 	Known bool
+}
+
+// TimeInQueue is how long the message waited for the operation, if it has a QueuedAt.
+func (o *Operation) TimeInQueue() time.Duration {
+	return max(0, o.Start.Sub(time.UnixMilli(o.Message.QueuedAt)))
 }
 
 // TextBytes is the length of the message's texts.
@@ -120,12 +128,12 @@ type Failure struct {
 
 // Types of failure that more than one package acts on.
 const (
-	Panic       = "panic"
-	Interrupted = "interrupted"
+	Interrupted    = "interrupted"
+	ConsumeTimeout = "consume_timeout"
 )
 
-// An Exception is the error that a handler returned.
-type Exception struct{ Type, Message string }
+// An Exception is the error that a handler returned, or a panic.
+type Exception struct{ Type, Message, Stack string }
 
 // TransactionState is empty unless a transaction was decided.
 type TransactionState string
@@ -145,6 +153,7 @@ const (
 	KeptFailure     KeepReason = "failure"
 	KeptDuplicate   KeepReason = "duplicate"
 	KeptStuck       KeepReason = "stuck"
+	KeptRecovered   KeepReason = "recovered"
 	KeptLastAttempt KeepReason = "last_attempt"
 )
 

@@ -130,8 +130,10 @@ func returnType(op *operation.Operation) primitive.ConsumeReturnType {
 	switch failure := op.Outcome.Failure.Type; {
 	case failure == "":
 		return primitive.SuccessReturn
-	case failure == operation.Panic, op.Outcome.Exception != nil:
+	case op.Outcome.Exception != nil:
 		return primitive.ExceptionReturn
+	case failure == operation.ConsumeTimeout:
+		return primitive.TimeoutReturn
 	default:
 		return primitive.FailedReturn
 	}
