@@ -12,12 +12,14 @@ import (
 
 // The prefix keeps the example away from a real shop's topics and groups.
 const (
-	ordersTopic  = "demo-orders"
-	ordersGroup  = "demo-orders"
-	pointsGroup  = "demo-points"
-	supportGroup = "demo-support"
-	emailsTopic  = "demo-emails"
-	emailsGroup  = "demo-emails"
+	ordersTopic   = "demo-orders"
+	ordersGroup   = "demo-orders"
+	pointsGroup   = "demo-points"
+	supportGroup  = "demo-support"
+	emailsTopic   = "demo-emails"
+	emailsGroup   = "demo-emails"
+	invoicesTopic = "demo-invoices"
+	invoicesGroup = "demo-invoices"
 
 	retryTopic      = "%RETRY%" + pointsGroup
 	deadLetterTopic = "%DLQ%" + pointsGroup
@@ -45,7 +47,7 @@ func (c cluster) createTopics(ctx context.Context) error {
 	}
 	defer client.Close()
 
-	for _, topic := range append([]string{emailsTopic}, pointsTopics...) {
+	for _, topic := range append([]string{emailsTopic, invoicesTopic}, pointsTopics...) {
 		err := client.CreateTopic(ctx, admin.WithTopicCreate(topic), admin.WithBrokerAddrCreate(broker),
 			admin.WithReadQueueNums(1), admin.WithWriteQueueNums(1))
 		if err != nil {

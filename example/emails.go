@@ -32,6 +32,12 @@ const (
 	shutdownTimeout = 3 * time.Second
 )
 
+var (
+	onePercent = otelmq.WithSampler(sdktrace.ParentBased(sdktrace.TraceIDRatioBased(0.01)))
+	// So that a dashboard shows only the orders.
+	withoutMetrics = otelmq.WithHooks(hooks.WithMeterProvider(noop.NewMeterProvider()))
+)
+
 // A failedEmail has the trace id that its handler logged.
 type failedEmail struct {
 	key     string
@@ -50,12 +56,7 @@ type emailService struct {
 func runEmails(ctx context.Context, out io.Writer, nameServer string, export ...otelmq.Option) (failed []failedEmail, err error) {
 	fmt.Fprintf(out, "The email service samples 1%% of its traces, and gets %d emails.\n", emailCount)
 	tel, err := otelmq.Start(ctx, append(export,
-		otelmq.WithServiceName("emails"),
-		otelmq.WithSampler(sdktrace.ParentBased(sdktrace.TraceIDRatioBased(0.01))),
-		otelmq.WithHooks(
-			hooks.WithStuckAfter(stuckAfter),
-			hooks.WithMeterProvider(noop.NewMeterProvider()), // so that a dashboard shows only the orders
-		))...)
+		otelmq.WithServiceName("emails"), onePercent, withoutMetrics, otelmq.WithHooks(hooks.WithStuckAfter(stuckAfter)))...)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +87,11 @@ func runEmails(ctx context.Context, out io.Writer, nameServer string, export ...
 		return nil, fmt.Errorf("start the email service: %w", err)
 	}
 	defer func() { _ = c.Shutdown() }()
-	if err := queueEmails(ctx, tel, nameServer); err != nil {
+	keys := make([]string, emailCount)
+	for i := range keys {
+		keys[i] = "email-" + strconv.Itoa(i+1)
+	}
+	if err := send(ctx, tel, nameServer, emailsTopic, keys...); err != nil {
 		return nil, fmt.Errorf("queue the emails: %w", err)
 	}
 
@@ -102,11 +107,12 @@ func runEmails(ctx context.Context, out io.Writer, nameServer string, export ...
 	return failed, nil
 }
 
-func queueEmails(ctx context.Context, tel *otelmq.Telemetry, nameServer string) error {
+// send sends a message for each key.
+func send(ctx context.Context, tel *otelmq.Telemetry, nameServer, topic string, keys ...string) error {
 	p, err := rocketmq.NewProducer(
 		producer.WithNameServer([]string{nameServer}),
-		producer.WithGroupName(emailsGroup),
-		producer.WithInstanceName(emailsGroup),
+		producer.WithGroupName(topic),
+		producer.WithInstanceName(topic),
 		tel.ProducerOption(),
 	)
 	if err != nil {
@@ -116,8 +122,8 @@ func queueEmails(ctx context.Context, tel *otelmq.Telemetry, nameServer string) 
 		return err
 	}
 	defer func() { _ = p.Shutdown() }()
-	for i := range emailCount {
-		msg := primitive.NewMessage(emailsTopic, []byte("Thank you for your order.")).WithKeys([]string{"email-" + strconv.Itoa(i+1)})
+	for _, key := range keys {
+		msg := primitive.NewMessage(topic, []byte("Thank you for your order.")).WithKeys([]string{key})
 		if _, err := p.SendSync(ctx, msg); err != nil {
 			return err
 		}

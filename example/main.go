@@ -4,7 +4,8 @@
 //
 // Then an email service, which samples 1% of its traces, has an incident: one
 // email becomes a dead letter, and a handler hangs until the service shuts down.
-// Both are exported although their traces were not sampled.
+// Both are exported although their traces were not sampled. So is the dead letter of
+// an invoice service, which polls for its messages.
 //
 // By default the broker and the trace receiver run in this process. These
 // variables put real ones in their place:
@@ -88,6 +89,14 @@ func run(ctx context.Context, out io.Writer) error {
 	failed, err := runEmails(ctx, out, mq.nameServer, export...)
 	for _, e := range failed {
 		show(e.key, e.traceID)
+	}
+	if err != nil {
+		return err
+	}
+
+	id, err := runInvoices(ctx, out, mq.nameServer, export...)
+	if err == nil {
+		show(invalidInvoice, id)
 	}
 	return err
 }

@@ -102,7 +102,7 @@ points      process %DLQ%demo-points
 	}
 
 	// One trace in a hundred is sampled after all, and then has its send span too.
-	for email, want := range map[string]struct{ kept, sampled string }{
+	for key, want := range map[string]struct{ kept, sampled string }{
 		"email-42": {
 			`emails  process demo-emails: error, dead letter, kept\n`,
 			`emails  send demo-emails\nemails    process demo-emails: error, dead letter\n`,
@@ -111,11 +111,15 @@ points      process %DLQ%demo-points
 			`emails  process demo-emails: interrupted, kept\n(emails    stuck demo-emails: kept\n)+`,
 			`emails  send demo-emails\nemails    process demo-emails: interrupted\n(emails      stuck demo-emails\n)+`,
 		},
+		"invoice-7": {
+			`invoices  deliver demo-invoices: error, dead letter, kept\n`,
+			`invoices  send demo-invoices\ninvoices    deliver demo-invoices: error, dead letter\n`,
+		},
 	} {
-		t.Run(email, func(t *testing.T) {
-			traceID, drawing := traceOf(t, out, email)
+		t.Run(key, func(t *testing.T) {
+			traceID, drawing := traceOf(t, out, key)
 			assert.Regexp(t, `^\n(`+want.kept+`|`+want.sampled+`)$`, drawing)
-			assert.Contains(t, out, "email="+email+" trace_id="+traceID)
+			assert.Contains(t, out, "="+key+" trace_id="+traceID)
 		})
 	}
 }

@@ -219,6 +219,18 @@ func TestAHandlerOutlastsConsumeTimeout(t *testing.T) {
 	}, harness.Option)
 }
 
+func TestOnlyConsumeTimeoutRetriesAPanic(t *testing.T) {
+	t.Parallel()
+	const timeout = 300 * time.Millisecond
+	h := harness.New(t, harness.Option)
+	h.Send(t.Context(), h.Producer(), h.Message())
+	h.Push(func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) { panic("boom") },
+		consumer.WithConsumeTimeout(timeout), noRetries)
+	dead := harness.Next(t, untraced(deadLetters(h)).Consume())
+	assert.Greater(t, time.Duration(dead.StoreTimestamp-dead.BornTimestamp)*time.Millisecond, timeout)
+	assert.Equal(t, []string{"panic"}, outcomes(h.Spans("process", 1)))
+}
+
 func TestAnIgnoredCommitCommitsNothing(t *testing.T) {
 	t.Parallel()
 	h := harness.New(t, harness.Option)
