@@ -95,10 +95,9 @@ func (p *process) finish(b *testing.B) {
 	if p.Contender.Pipeline != stockPipeline { // which blocks rather than drops
 		assert.Equal(b, total.Spans, spans, "spans of %s that ended, and that arrived", name)
 	}
-	if l := p.Load; l.Mode == syncSend && l.SendBatch+l.ConsumeBatch == 0 && p.Contender.Way != wrapper {
+	if l := p.Load; l.Mode == syncSend && l.SendBatch+l.ConsumeBatch == 0 && p.Contender.Way != wrapper && !p.other {
 		got := float64(p.receiver.attributes.Load())/float64(spans) - float64(l.HandlerAttributes)/2
-		// The library's consume also has the time in the queue.
-		assert.InDelta(b, stockAttributes+0.25, got, 0.26, "attributes a span of %s", name)
+		assert.InDelta(b, stockAttributes, got, 0.1, "attributes a span of %s", name)
 	}
 }
 

@@ -17,8 +17,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
-// stockAttributes is how many attributes each span has.
-const stockAttributes = 16
+// stockAttributes is the mean of a send's 16 attributes and a consume's 17.
+const stockAttributes = 16.5
 
 // A stock is the pair of interceptors that one would write by hand, with the
 // library's spans, attributes and metrics for a single message.
@@ -113,7 +113,8 @@ func (s *stock) process(ctx context.Context, req, reply any, next primitive.Invo
 	start := time.Now()
 	ctx = s.propagator.Extract(ctx, stockCarrier{&msg.Message})
 	ctx, span := s.tracer.Start(ctx, "process "+msg.Topic, trace.WithSpanKind(trace.SpanKindConsumer),
-		trace.WithLinks(trace.LinkFromContext(ctx)), trace.WithAttributes(labels...), stockMessage(&msg.Message))
+		trace.WithLinks(trace.LinkFromContext(ctx)), trace.WithAttributes(labels...), stockMessage(&msg.Message),
+		trace.WithAttributes(attribute.Int64("messaging.rocketmq.time_in_queue_ms", start.UnixMilli()-msg.StoreTimestamp)))
 	defer span.End()
 	err := next(ctx, req, reply)
 	result := "CONSUME_SUCCESS"
