@@ -90,7 +90,7 @@ func (s *operationSpan) endWithTracer(opts ...trace.SpanEndOption) {
 		s.span.AddEvent(semconv.ExceptionEventName, trace.WithAttributes(e.Attributes()...), trace.WithTimestamp(s.Start.Add(s.Duration)))
 	}
 	for _, link := range s.Links[s.startLinks:] {
-		s.span.AddLink(link.SpanLink())
+		s.span.AddLink(trace.Link{SpanContext: link.SpanContext, Attributes: link.AppendAttributes(nil)})
 	}
 }
 

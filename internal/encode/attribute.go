@@ -16,11 +16,27 @@ const (
 	anyString, anyBool, anyInt, anyDouble, anyArray, anyMap, anyBytes = 1, 2, 3, 4, 5, 6, 7
 )
 
-func appendAttributes(b []byte, field byte, attrs []attribute.KeyValue) []byte {
+// appendAttributes takes valid to say that all their text is known to be UTF-8.
+func appendAttributes(b []byte, field byte, attrs []attribute.KeyValue, valid bool) []byte {
+	const nested, short = byte(protowire.BytesType), 100
 	for i := range attrs {
-		var start int
-		b, start = open(b, field, 1)
-		b = finish(appendValue(appendText(b, pairKey, string(attrs[i].Key)), pairValue, attrs[i].Value), start, 1)
+		key, text, kind := string(attrs[i].Key), attrs[i].Value.AsString(), attrs[i].Value.Type()
+		if kind != attribute.STRING && kind != attribute.INT64 || len(key)+len(text) > short ||
+			!valid && !(utf8.ValidString(key) && utf8.ValidString(text)) {
+			var start int
+			b, start = open(b, field, 1)
+			b = finish(appendValue(appendText(b, pairKey, key), pairValue, attrs[i].Value), start, 1)
+			continue
+		}
+		// In the usual attribute, each length is one byte.
+		pair, value := len(b), len(b)+4+len(key)
+		b = append(append(append(b, field<<3|nested, 0, pairKey<<3|nested, byte(len(key))), key...), pairValue<<3|nested, 0)
+		if kind == attribute.STRING {
+			b = append(append(b, anyString<<3|nested, byte(len(text))), text...)
+		} else {
+			b = appendVarint(b, anyInt, uint64(attrs[i].Value.AsInt64()))
+		}
+		b[pair+1], b[value+1] = byte(len(b)-pair-2), byte(len(b)-value-2)
 	}
 	return b
 }
@@ -56,7 +72,7 @@ func appendValue(b []byte, field byte, v attribute.Value) []byte {
 	case attribute.MAP:
 		var list int
 		b, list = open(b, anyMap, 1)
-		b = finish(appendAttributes(b, listValues, v.AsMap()), list, 1)
+		b = finish(appendAttributes(b, listValues, v.AsMap(), false), list, 1)
 	case attribute.EMPTY:
 	}
 	return finish(b, start, 1)

@@ -37,15 +37,14 @@ func (e *Encoder) Encode(op *operation.Operation) {
 	b, start := open(e.Buffer[:0], scopeSpansSpans, 2)
 	b = appendHeader(b, &op.SpanContext, &op.Parent, added.Name, op.SpanKind, op.Start, end)
 	added.DroppedAttributes += e.mergeAttributes(op, added.Attributes)
-	b = appendAttributes(b, spanAttributes, e.attrs)
+	b = appendAttributes(b, spanAttributes, e.attrs, len(op.Custom)+len(added.Attributes) == 0)
 
 	room := Limits.LinkCountLimit
 	if op.LinksToParent {
 		b, room = appendLink(b, &op.Parent, nil, 0), room-1
 	}
 	for i := range op.Links[:min(len(op.Links), room)] {
-		link := op.Links[i].SpanLink()
-		b = appendLink(b, &link.SpanContext, link.Attributes, 0)
+		b = appendLink(b, &op.Links[i].SpanContext, op.Links[i].AppendAttributes(e.attrs[:0]), 0)
 	}
 	added.DroppedLinks += max(0, len(op.Links)+len(added.Links)-room)
 	added.Links = added.Links[:min(len(added.Links), max(0, room-len(op.Links)))]

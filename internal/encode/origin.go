@@ -53,14 +53,14 @@ func (o *Origins) Label(res *resource.Resource, scope instrumentation.Scope) str
 
 func (o origin) encode() string {
 	b, start := open(nil, resourceSpansResource, 1)
-	b = finish(appendAttributes(b, resourceAttributes, o.resource.Attributes()), start, 1)
+	b = finish(appendAttributes(b, resourceAttributes, o.resource.Attributes(), false), start, 1)
 	b = appendText(b, schemaURL, o.resource.SchemaURL())
 
 	b, scopes := open(b, resourceSpansScopes, 1)
 	b, start = open(b, scopeSpansScope, 1)
 	b = appendText(b, scopeName, o.scope.Name)
 	b = appendText(b, scopeVersion, o.scope.Version)
-	b = finish(appendAttributes(b, scopeAttributes, o.scope.Attributes.ToSlice()), start, 1)
+	b = finish(appendAttributes(b, scopeAttributes, o.scope.Attributes.ToSlice(), false), start, 1)
 	b = appendText(b, schemaURL, o.scope.SchemaURL)
 	return string(finish(b, scopes, 1))
 }

@@ -38,7 +38,7 @@ func AppendSpan(b []byte, s sdktrace.ReadOnlySpan) []byte {
 	b, start := open(b, scopeSpansSpans, 2)
 	sc, parent, c := s.SpanContext(), s.Parent(), contentsOf(s)
 	b = appendHeader(b, &sc, &parent, c.Name, s.SpanKind(), s.StartTime(), s.EndTime())
-	return finish(c.appendRest(appendAttributes(b, spanAttributes, c.Attributes)), start, 2)
+	return finish(c.appendRest(appendAttributes(b, spanAttributes, c.Attributes, false)), start, 2)
 }
 
 // contents are what can be added to a span once it has started.
@@ -101,7 +101,7 @@ func appendEvent(b []byte, e *sdktrace.Event) []byte {
 		if kv.Key == semconv.ExceptionMessageKey && kv.Value.Type() == attribute.STRING {
 			kv = kv.Key.String(operation.ErrorText(kv.Value.AsString()))
 		}
-		b = appendAttributes(b, eventAttributes, []attribute.KeyValue{kv})
+		b = appendAttributes(b, eventAttributes, []attribute.KeyValue{kv}, false)
 	}
 	return finish(appendCount(b, eventDropped, e.DroppedAttributeCount), start, 1)
 }
@@ -109,7 +109,7 @@ func appendEvent(b []byte, e *sdktrace.Event) []byte {
 func appendLink(b []byte, sc *trace.SpanContext, attrs []attribute.KeyValue, dropped int) []byte {
 	b, start := open(b, spanLinks, 1)
 	b = appendIdentity(b, sc)
-	b = appendAttributes(b, linkAttributes, attrs)
+	b = appendAttributes(b, linkAttributes, attrs, false)
 	b = appendCount(b, linkDropped, dropped)
 	return finish(appendFlags(b, linkFlags, sc.TraceFlags(), sc.IsRemote()), start, 1)
 }

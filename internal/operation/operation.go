@@ -41,20 +41,17 @@ type Link struct {
 	MessageID   string
 }
 
-// SpanLink returns the link as OpenTelemetry's API takes it.
-func (l Link) SpanLink() trace.Link {
-	link := trace.Link{SpanContext: l.SpanContext}
-	if l.MessageID != "" {
-		link.Attributes = []attribute.KeyValue{KeyMessageID.String(ValidText(l.MessageID))}
-	}
-	return link
+// AppendAttributes appends the link's.
+func (l *Link) AppendAttributes(to attributes) []attribute.KeyValue {
+	to.text(KeyMessageID, l.MessageID)
+	return to
 }
 
 // SpanLinks returns Links as OpenTelemetry's API takes them.
 func (o *Operation) SpanLinks() []trace.Link {
 	links := make([]trace.Link, 0, len(o.Links))
 	for _, l := range o.Links {
-		links = append(links, l.SpanLink())
+		links = append(links, trace.Link{SpanContext: l.SpanContext, Attributes: l.AppendAttributes(nil)})
 	}
 	return links
 }
