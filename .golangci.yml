@@ -23,7 +23,7 @@ linters:
           files:
             - "**/hooks/*.go"
             - "**/propagation/*.go"
-            - "**/internal/{operation,message,clientcompat,dedupe,report}/*.go"
+            - "**/internal/{operation,message,clientcompat,dedupe,inflight,isolate,keep,report}/*.go"
             - "!$test"
           deny:
             - {pkg: go.opentelemetry.io/otel/sdk, desc: the hooks use only the API}

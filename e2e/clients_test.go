@@ -96,7 +96,7 @@ func consume(t *testing.T, c *cluster.Cluster, topic string, result consumer.Con
 
 func subscribe(t *testing.T, push rocketmq.PushConsumer, topic string, result consumer.ConsumeResult) <-chan handlerCall {
 	t.Helper()
-	calls := make(chan handlerCall, 100)
+	calls := make(chan handlerCall, 1000)
 	require.NoError(t, push.Subscribe(topic, consumer.MessageSelector{},
 		func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 			calls <- handlerCall{messages: msgs, baggage: baggage.FromContext(ctx).String()}

@@ -30,7 +30,7 @@ import (
 	"github.com/rocketmqotel/rocketmq-otel/propagation"
 )
 
-// What 0.1.0 left on a broker or a disk is read whole.
+// What an earlier release left on a broker or a disk is read whole.
 
 const (
 	traceTopic   = "RMQ_SYS_TRACE_TOPIC"
@@ -59,7 +59,7 @@ type storedOrder struct {
 	TraceMessages   []storedMessage // which hold its native records
 }
 
-func readFixture[T any](t *testing.T, name string) (value T) {
+func readFixture[T any](t *testing.T, fixtures, name string) (value T) {
 	t.Helper()
 	require.NoError(t, json.Unmarshal([]byte(readFile(t, filepath.Join(fixtures, name))), &value))
 	return value
@@ -67,7 +67,11 @@ func readFixture[T any](t *testing.T, name string) (value T) {
 
 func TestAnOldMessageContinuesItsTrace(t *testing.T) {
 	t.Parallel()
-	old := readFixture[storedOrder](t, "order.json")
+	eachRelease(t, testAnOldMessageContinuesItsTrace)
+}
+
+func testAnOldMessageContinuesItsTrace(t *testing.T, fixtures string) {
+	old := readFixture[storedOrder](t, fixtures, "order.json")
 	c, otlp := cluster.Embedded(t), startCollector(t)
 	topic := c.Topic(t)
 	untraced, err := rocketmq.NewTransactionProducer(commitAll{}, producerOptions(c, producer.WithGroupName("checkout"))...)
@@ -97,7 +101,11 @@ func TestAnOldMessageContinuesItsTrace(t *testing.T) {
 // to read the old ones. TestMqadminReadsOldRecords gives them to the real reader.
 func TestOldNativeRecordsHaveTodaysFields(t *testing.T) {
 	t.Parallel()
-	oldRecords, oldKeys := maskedRecords(readFixture[storedOrder](t, "order.json"))
+	eachRelease(t, testOldNativeRecordsHaveTodaysFields)
+}
+
+func testOldNativeRecordsHaveTodaysFields(t *testing.T, fixtures string) {
+	oldRecords, oldKeys := maskedRecords(readFixture[storedOrder](t, fixtures, "order.json"))
 	records, keys := maskedRecords(storeOrder(t))
 	require.Len(t, oldRecords, 4, "Pub, EndTransaction, SubBefore and SubAfter")
 	assert.Subset(t, records, oldRecords) // on a slow machine, a check-back adds one
@@ -206,26 +214,32 @@ func startPrices(t *testing.T, n int) *cluster.Cluster {
 
 // A consumer that is never started dials nothing, but cannot be shut down. So it
 // keeps its instance name, and under -count the next one would get another.
-var checkOldInstance sync.Once
+var checkOldInstances sync.Once
 
 // The folder's name depends on the host's IP and the name server's port, which no
 // test can choose. So the name and the file are checked one after the other.
 func TestABroadcastConsumerResumesFromOldOffsets(t *testing.T) {
 	t.Parallel()
-	old := readFixture[storedOffsets](t, "offsets.json")
-	checkOldInstance.Do(func() {
-		_, _, instance := newBroadcastConsumer(t, old.NameServer)
-		_, oldInstance, _ := strings.Cut(old.Folder, "@")
-		require.Equal(t, oldInstance, instance)
+	checkOldInstances.Do(func() {
+		eachRelease(t, func(t *testing.T, fixtures string) {
+			old := readFixture[storedOffsets](t, fixtures, "offsets.json")
+			_, _, instance := newBroadcastConsumer(t, old.NameServer)
+			_, oldInstance, _ := strings.Cut(old.Folder, "@")
+			require.Equal(t, oldInstance, instance)
+		})
 	})
+	eachRelease(t, testResumesFromOldOffsets)
+}
 
+func testResumesFromOldOffsets(t *testing.T, fixtures string) {
+	old := readFixture[storedOffsets](t, fixtures, "offsets.json")
 	push, ip, instance := newBroadcastConsumer(t, startPrices(t, 8).NameServers[0])
 	file := offsetsFile(ip + "@" + instance)
 	require.NoError(t, os.MkdirAll(filepath.Dir(file), 0o750))
 	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(filepath.Dir(file))) })
 	writeFile(t, file, old.File)
 
-	// The handler is called once for each queue, with all that is left in it. 0.1.0 consumed six.
+	// The handler is called once for each queue, with all that is left in it. The release consumed six.
 	calls := subscribe(t, push, "prices", consumer.ConsumeSuccess)
 	var bodies []string
 	for _, msg := range slices.Concat(receive(t, calls).messages, receive(t, calls).messages) {

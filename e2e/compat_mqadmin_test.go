@@ -9,8 +9,10 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestMqadminReadsOldRecords(t *testing.T) {
-	old, c := readFixture[storedOrder](t, "order.json"), realCluster(t)
+func TestMqadminReadsOldRecords(t *testing.T) { eachRelease(t, testMqadminReadsOldRecords) }
+
+func testMqadminReadsOldRecords(t *testing.T, fixtures string) {
+	old, c := readFixture[storedOrder](t, fixtures, "order.json"), realCluster(t)
 	c.Topic(t) // returns once a new broker has told the name server of its topics
 	p := startProducer(t, c)
 	for _, m := range old.TraceMessages {

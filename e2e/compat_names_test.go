@@ -27,14 +27,28 @@ import (
 	"github.com/rocketmqotel/rocketmq-otel/otelmq"
 )
 
-// Programs, queries and dashboards that were written for 0.1.0 keep working.
+// Programs, queries and dashboards that were written for an earlier release keep working.
 
-// fixtures holds what 0.1.0 published and wrote. Its README.md says how each file was made.
-const fixtures = "testdata/v0.1.0"
+// releases hold what each published and wrote. testdata/README.md says how the files were made.
+var releases = []string{"testdata/v0.1.0", "testdata/v0.2.0"}
+
+func eachRelease(t *testing.T, test func(t *testing.T, fixtures string)) {
+	for _, fixtures := range releases {
+		t.Run(filepath.Base(fixtures), func(t *testing.T) { test(t, fixtures) })
+	}
+}
 
 func TestTheOldReadmesProgramTraces(t *testing.T) {
 	t.Parallel()
-	requireTracesAMessage(t, shell{dir: filepath.Join(fixtures, "readme")})
+	eachRelease(t, func(t *testing.T, fixtures string) {
+		requireTracesAMessage(t, shell{dir: filepath.Join(fixtures, "readme")})
+	})
+}
+
+func TestTheOldGuidesCodeCompilesAndTraces(t *testing.T) {
+	t.Parallel()
+	printed := shell{dir: "testdata/v0.2.0/guide"}.run(t, "go", "test", "-trimpath", "-vet=off", "-count=1", "-v", ".")
+	assert.Contains(t, printed, "--- PASS: TestTheHandlerContinuesTheTrace")
 }
 
 func TestNoPublicNameIsGone(t *testing.T) {
@@ -50,10 +64,12 @@ func TestNoAttributeOrMetricIsGone(t *testing.T) {
 	}, waitLimit, pollInterval)
 }
 
-// missingLines returns the lines of a fixture that are not among current.
-func missingLines(t *testing.T, fixture string, current []string) []string {
+// missingLines returns the lines of every release's fixture that are not among current.
+func missingLines(t *testing.T, fixture string, current []string) (lines []string) {
 	t.Helper()
-	lines := strings.Split(strings.TrimSpace(readFile(t, filepath.Join(fixtures, fixture))), "\n")
+	for _, fixtures := range releases {
+		lines = append(lines, strings.Split(strings.TrimSpace(readFile(t, filepath.Join(fixtures, fixture))), "\n")...)
+	}
 	return slices.DeleteFunc(lines, func(line string) bool { return slices.Contains(current, line) })
 }
 
@@ -121,7 +137,7 @@ func (commitAll) CheckLocalTransaction(*primitive.MessageExt) primitive.LocalTra
 	return primitive.CommitMessageState
 }
 
-// exportEveryName starts traffic that makes every attribute and metric of 0.1.0.
+// exportEveryName starts traffic that makes every attribute and metric of those releases.
 // The function that it returns lists those that have been exported so far.
 func exportEveryName(t *testing.T) func() []string {
 	t.Helper()
@@ -149,6 +165,14 @@ func exportEveryName(t *testing.T) func() []string {
 		consumer.WithConsumeGoroutineNums(1), tel.ConsumerOption())
 	consume(t, c, topic, consumer.ConsumeRetryLater, consumer.WithGroupName(c.Group(t)),
 		consumer.WithMaxReconsumeTimes(1), tel.ConsumerOption())
+
+	// More failures of unsampled messages than may be kept.
+	unsampledTopic, unsampled := c.Topic(t), make([]*primitive.Message, 200)
+	for i := range unsampled {
+		unsampled[i] = newMessage(unsampledTopic, "traceparent", fmt.Sprintf("00-%032x-%016x-00", i+1, i+1))
+	}
+	send(t.Context(), t, startProducer(t, c), unsampled...)
+	consume(t, c, unsampledTopic, consumer.ConsumeRetryLater, consumer.WithConsumerModel(consumer.BroadCasting), tel.ConsumerOption())
 
 	return func() []string {
 		assert.NoError(t, tel.Flush(t.Context()))

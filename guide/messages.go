@@ -10,7 +10,7 @@ import (
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
 )
 
-// BatchHandler is from guides/messages.md, as is the rest of this file.
+// BatchHandler is from guides/messages.md, as are the outbox and the listener.
 func BatchHandler(h *hooks.Hooks, credit func(context.Context, *primitive.MessageExt)) Handler {
 	return func(ctx context.Context, msgs ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 		for _, msg := range msgs {
@@ -39,4 +39,17 @@ type Listener struct {
 // ExecuteLocalTransaction saves the order under the listener's span.
 func (l Listener) ExecuteLocalTransaction(msg *primitive.Message) primitive.LocalTransactionState {
 	return l.saveOrder(l.hooks.Extract(context.Background(), msg), msg)
+}
+
+// Replay is from on-call.md.
+func Replay(h *hooks.Hooks, addrs []string, handle Handler) error {
+	c, err := h.NewPushConsumer(consumer.WithNameServer(addrs), consumer.WithGroupName("points-replay"),
+		consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset))
+	if err != nil {
+		return err
+	}
+	if err := c.Subscribe("%DLQ%points", consumer.MessageSelector{}, handle); err != nil {
+		return err
+	}
+	return c.Start()
 }

@@ -26,14 +26,21 @@ func TestThePagesShowThisModulesCode(t *testing.T) {
 	}
 }
 
+func TestBothReadmesShowTheSameCode(t *testing.T) {
+	const english, chinese = "../README.md", "../README.zh-CN.md"
+	pages := read(t, english, chinese)
+	require.NotEmpty(t, codeBlocks(pages[english], `\w+`))
+	assert.Equal(t, codeBlocks(pages[english], `\w+`), codeBlocks(pages[chinese], `\w+`))
+}
+
 // Undoing the page's diff must leave a service that compiles without the library.
 func TestTheFirstGuideShowsTheWholeChange(t *testing.T) {
 	const page = "../docs/guides/existing-service.md"
 	diffs := codeBlocks(read(t, page)[page], "diff")
-	require.Len(t, diffs, 1)
+	require.Len(t, diffs, 2) // the first is the upgrade, which a test in e2e follows
 
 	sources := read(t, "shop/*.go")
-	for _, hunk := range regexp.MustCompile(`(?m)^@@.*\n`).Split(diffs[0], -1)[1:] {
+	for _, hunk := range regexp.MustCompile(`(?m)^@@.*\n`).Split(diffs[1], -1)[1:] {
 		before, after, places := side(hunk, '+'), side(hunk, '-'), 0
 		for path, source := range sources {
 			places += strings.Count(source, after)
@@ -79,7 +86,7 @@ func TestEveryLinkLeadsSomewhere(t *testing.T) {
 			}
 			var anchors []string
 			for _, title := range heading.FindAllStringSubmatch(read(t, target)[target], -1) {
-				words := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(title[1]), "")
+				words := regexp.MustCompile(`[^\pL\d_ -]`).ReplaceAllString(strings.ToLower(title[1]), "")
 				anchors = append(anchors, strings.ReplaceAll(words, " ", "-"))
 			}
 			assert.Contains(t, anchors, match[2], "%s links to %s", path, target)

@@ -3,7 +3,7 @@ package guide
 import (
 	"context"
 	"errors"
-	"log/slog"
+	"net/http"
 	"os"
 	"os/signal"
 	"syscall"
@@ -13,7 +13,9 @@ import (
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
-	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"go.opentelemetry.io/otel/exporters/prometheus"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/rocketmqotel/rocketmq-otel/hooks"
@@ -43,13 +45,6 @@ func ThreeWays(h *hooks.Hooks, addrs []string, shared rocketmq.Producer, handle 
 	return []rocketmq.Producer{byOption, byConstructor, byWrapper}, handler, errors.Join(err1, err2)
 }
 
-// Logs is from guides/logs.md.
-func Logs(ctx context.Context, id string) {
-	slog.SetDefault(slog.New(otelmq.NewLogHandler(slog.NewJSONHandler(os.Stdout, nil))))
-
-	slog.InfoContext(ctx, "credited", "order", id)
-}
-
 // Sampling is from guides/sampling.md.
 func Sampling(ctx context.Context) (*otelmq.Telemetry, error) {
 	tel, err := otelmq.Start(ctx,
@@ -73,7 +68,7 @@ func ShutDown(tel *otelmq.Telemetry, c rocketmq.PushConsumer, p rocketmq.Produce
 func Vendor(ctx context.Context, key string) (*otelmq.Telemetry, error) {
 	tel, err := otelmq.Start(ctx,
 		otelmq.WithEndpoint("https://otlp.vendor.example/otlp"),
-		otelmq.WithHTTP(otlptracehttp.WithHeaders(map[string]string{"authorization": "Bearer " + key})))
+		otelmq.WithHeaders(map[string]string{"authorization": "Bearer " + key}))
 	return tel, err
 }
 
@@ -81,4 +76,15 @@ func Vendor(ctx context.Context, key string) (*otelmq.Telemetry, error) {
 func TraceTopics(ctx context.Context, addrs []string) (*otelmq.Telemetry, error) {
 	tel, err := otelmq.Start(ctx, otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: addrs}))
 	return tel, err
+}
+
+// Scraped is from backends.md.
+func Scraped(mux *http.ServeMux) (*hooks.Hooks, error) {
+	exporter, err := prometheus.New()
+	if err != nil {
+		return nil, err
+	}
+	h := hooks.New(hooks.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter))))
+	mux.Handle("/metrics", promhttp.Handler())
+	return h, nil
 }

@@ -34,7 +34,7 @@ const (
 	// ScopeName is the instrumentation scope of the spans and metrics.
 	ScopeName = "github.com/rocketmqotel/rocketmq-otel/hooks"
 	// Version is the library's version.
-	Version = "0.2.0"
+	Version = "0.3.0"
 )
 
 // Hooks instruments any number of clients. It starts no goroutine. Call

@@ -36,7 +36,7 @@ func run(ctx context.Context, addrs []string, listener net.Listener, exporter sd
 	defer func() { err = errors.Join(err, provider.Shutdown(context.Background())) }()
 	otel.SetTracerProvider(provider)
 	slog.SetDefault(slog.New(otelmq.NewLogHandler(slog.NewJSONHandler(logs, nil))))
-	s := &shop{hooks: hooks.New()}
+	s := &shop{hooks: hooks.New(hooks.WithKeepFailures(10))}
 
 	if s.db, err = openDatabase(ctx); err != nil {
 		return err

@@ -16,7 +16,8 @@ import (
 
 // TestRecord writes the fixtures. README.md says where to run it.
 func TestRecord(t *testing.T) {
-	require.Equal(t, "0.1.0", hooks.Version)
+	fixtures := filepath.Join("testdata", "v"+hooks.Version)
+	require.NoError(t, os.MkdirAll(fixtures, 0o750))
 	write := func(name, text string) { writeFile(t, filepath.Join(fixtures, name), text+"\n") }
 	writeJSON := func(name string, value any) {
 		text, err := json.MarshalIndent(value, "", "  ")
