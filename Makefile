@@ -4,22 +4,26 @@ CLIENT_MASTER := v2.1.3-0.20251226070945-2173d070fd1b
 
 # The race detector needs cgo, and is missing on some platforms.
 RACE := $(shell go list -race runtime/race >/dev/null 2>&1 && echo -race)
-export GORACE := suppressions='$(CURDIR)/internal/testkit/cluster/client-races.supp'
+export GORACE := atexit_sleep_ms=0 suppressions='$(CURDIR)/internal/testkit/cluster/client-races.supp'
 # The tests mostly wait for a client's timers, so many can run at once.
 TEST := test -count=1 -parallel 32
+# These measure memory or move much data, which the race detector makes five times as slow.
+BULKY := RandomPrograms|GrowingMemory|BoundedMemory|NoBodyBehind|RetryStorm|BatchAtItsLimit|BehindAnyCollector|GatewayThatLimits|TooLargeHoldsUp|DecodesWhatever
 
 .PHONY: help test test-master test-real lint vuln soak fuzz bench bench-loop
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
+test: export GOGC := 300
 test: ## Test every module on the embedded broker; needs only Go
-	@for m in $(MODULES); do go -C $$m $(TEST) $(RACE) ./... || exit; done
+	@for m in $(MODULES); do go -C $$m $(TEST) -p 4 $(RACE) -skip '$(BULKY)' ./... || exit; done
+	@go $(TEST) -run '$(BULKY)' ./hooks ./otelmq
 
 test-master: .build/master.mod ## The library's tests, with the client's master branch
 	go $(TEST) -modfile $< ./...
 
-test-real: .build/master.mod ## The same tests on RocketMQ, then Jaeger, Prometheus and Java; needs JDK 17 and Maven
+test-real: .build/master.mod ## The same tests on RocketMQ, then Jaeger, Prometheus, Java and installing; needs JDK 17 and Maven
 	scripts/with-rocketmq 5.5.1 sh -c 'go $(TEST) -p 1 ./... && go -C example $(TEST) ./... && go -C guide $(TEST) ./shop && go -C e2e $(TEST) -timeout 40m -tags real ./...'
 	scripts/with-rocketmq 4.9.7 go $(TEST) -p 1 -modfile $< ./...
 

@@ -44,7 +44,7 @@ func TestBatch(t *testing.T) {
 }
 
 func TestBatchWithoutACaller(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		h.Send(t.Context(), h.Producer(), h.Message(), h.Message(), h.Message("traceparent", traceparent(idA)))
 		batch, creates := h.Span("send"), h.Spans("create", 3)
@@ -53,7 +53,7 @@ func TestBatchWithoutACaller(t *testing.T) {
 }
 
 func TestABatchedMessageKeepsItsIDOnARetry(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		h.Send(t.Context(), h.Producer(), h.Message(), h.Message())
 		h.Push(failing(1))
@@ -65,7 +65,7 @@ func TestABatchedMessageKeepsItsIDOnARetry(t *testing.T) {
 }
 
 func TestARefusedBatchFailsEachMessage(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := withSendFault(t, s, broker.Fault{Code: 13})
 		_, err := h.Producer().SendSync(t.Context(), h.Message(), h.Message())
 		require.Error(t, err)
@@ -77,7 +77,7 @@ func TestARefusedBatchFailsEachMessage(t *testing.T) {
 
 func TestBatchesThatShareOneMap(t *testing.T) {
 	const senders, size = 4, 5
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		p, shared := h.Producer(), map[string]string{"k": "v"}
 		var wg sync.WaitGroup
@@ -105,7 +105,7 @@ func TestBatchesThatShareOneMap(t *testing.T) {
 }
 
 func TestABatchThatTheUserEncoded(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		body := producer.MarshalMessageBatch(h.Message(), h.Message())
 		envelope := &primitive.Message{Topic: h.Topic, Batch: true, Body: body}
@@ -118,7 +118,7 @@ func TestABatchThatTheUserEncoded(t *testing.T) {
 
 func TestALargeBatchLinksToEveryMessage(t *testing.T) {
 	alone(t, func(t *testing.T) {
-		harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+		harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 			h := s.New(t)
 			msgs := make([]*primitive.Message, 1000)
 			for i := range msgs {

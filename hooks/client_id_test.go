@@ -53,7 +53,7 @@ func clientsNamed(h *harness.Harness, instance string) map[string]func() (starte
 }
 
 func TestIdentityIsUnchangedByDefault(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h, name := s.New(t), cluster.Name("mine")
 		h.Consume(consumer.WithInstance(name), consumer.WithConsumerModel(consumer.BroadCasting))
 		// The unit keeps this test from tying the process's default id to its cluster.

@@ -40,7 +40,7 @@ func TestOneMessageSentUnderThreeContexts(t *testing.T) {
 }
 
 func TestUnusableIncomingContextIsIgnored(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		p := untraced(h).Producer()
 		for _, bad := range []string{"nonsense", "00-" + idA, traceparent(strings.ToUpper(idA)), traceparent(idA) + strings.Repeat("-", 20_000)} {
@@ -191,7 +191,7 @@ func TestAContextThatWeLeftIsNeverAParent(t *testing.T) {
 	t.Parallel()
 	for name, leave := range leavers {
 		t.Run(name, func(t *testing.T) {
-			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+			harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 				h := s.New(t)
 				p := h.Producer()
 				next := h.With(func(o *harness.Harness) { o.Topic = h.Cluster.Topic(t) })
@@ -239,7 +239,7 @@ func TestTheUserReplacesAContextThatWeLeft(t *testing.T) {
 	t.Parallel()
 	for name, leave := range leavers {
 		t.Run(name, func(t *testing.T) {
-			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+			harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 				h := s.New(t)
 				p := h.Producer()
 				for _, put := range []func(*primitive.Message){
@@ -267,7 +267,7 @@ var javaB3 = []string{"X-B3-TraceId", traceOf(idA), "X-B3-SpanId", idA[33:], "X-
 func TestFieldsAreReadInAnyLetterCase(t *testing.T) {
 	propagator, err := autoprop.TextMapPropagator("b3multi", "tracecontext", "baggage")
 	require.NoError(t, err)
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t, hooks.WithPropagator(propagator))
 		spellings := [][]string{javaB3, {"Traceparent", traceparent(idA)}, {"TRACEPARENT", traceparent(idA)}}
 		p := untraced(h).Producer()

@@ -105,7 +105,7 @@ func eachMode(t *testing.T, test func(h *harness.Harness, mode string, send send
 	t.Parallel()
 	for mode, send := range sendModes {
 		t.Run(mode, func(t *testing.T) {
-			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+			harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 				h := s.New(t)
 				test(h, mode, func(ctx context.Context, p rocketmq.Producer, msgs ...*primitive.Message) { send(ctx, h, p, msgs...) })
 			})

@@ -27,7 +27,7 @@ func throughOutbox(h *harness.Harness, msg *primitive.Message) *primitive.Messag
 }
 
 func TestInjectAndExtractUseTheHooksPropagator(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		b3, err := autoprop.TextMapPropagator("b3", "baggage")
 		require.NoError(t, err)
 		h := s.New(t, hooks.WithPropagator(b3))

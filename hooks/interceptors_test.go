@@ -24,6 +24,13 @@ func bothOrders(h *harness.Harness, interceptors ...primitive.Interceptor) []roc
 	return []rocketmq.Producer{h.Producer(producer.WithInterceptor(interceptors...)), producerBehind(h, interceptors...)}
 }
 
+// awaitRoute lets a producer's first send finish. The client finds no route for one that runs beside it.
+func awaitRoute(send int, sends *sync.WaitGroup) {
+	if send == 0 {
+		sends.Wait()
+	}
+}
+
 func TestAnInterceptorKeepsTheMessages(t *testing.T) {
 	eachMode(t, func(h *harness.Harness, _ string, send sendFunc) {
 		var kept []*primitive.Message
@@ -41,7 +48,7 @@ func TestAnInterceptorKeepsTheMessages(t *testing.T) {
 // As a time-out does, the interceptor returns while its send goes on.
 func TestAnInterceptorGivesUpOnASend(t *testing.T) {
 	const sends = 4
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		var abandoned sync.WaitGroup
 		producers := bothOrders(h, func(ctx context.Context, req, reply any, next primitive.Invoker) error {
@@ -59,6 +66,7 @@ func TestAnInterceptorGivesUpOnASend(t *testing.T) {
 					_, err := p.SendSync(caller, msg)
 					require.ErrorIs(t, err, context.DeadlineExceeded)
 				}
+				awaitRoute(i, &abandoned)
 			}
 		}
 		abandoned.Wait()
@@ -102,7 +110,7 @@ func TestAnInterceptorGivesEachMessageItsOwnMap(t *testing.T) {
 		shared := map[string]string{"k": "v"}
 		var wg sync.WaitGroup
 		for _, p := range bothOrders(h, copyProperties) {
-			for range senders {
+			for i := range senders {
 				wg.Go(func() {
 					msg := h.Message()
 					msg.WithProperties(shared)
@@ -110,6 +118,7 @@ func TestAnInterceptorGivesEachMessageItsOwnMap(t *testing.T) {
 					assert.NotEmpty(h, msg.GetProperty("UNIQ_KEY"))
 					msg.WithProperty("later", "only on this message")
 				})
+				awaitRoute(i, &wg)
 			}
 		}
 		wg.Wait()
@@ -224,15 +233,19 @@ func TestAnInterceptorReroutesABatch(t *testing.T) {
 
 func TestAnInterceptorDetachesConcurrentSendsOfOneMessage(t *testing.T) {
 	const senders = 4
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		var arrived, senderGroup sync.WaitGroup
 		arrived.Add(senders)
-		p := h.Producer(producer.WithInterceptor(func(_ context.Context, req, reply any, next primitive.Invoker) error {
+		p := h.Producer(producer.WithInterceptor(func(ctx context.Context, req, reply any, next primitive.Invoker) error {
+			if reply != nil {
+				return next(ctx, req, reply)
+			}
 			arrived.Done()
 			arrived.Wait()
 			return next(context.Background(), req, reply)
 		}))
+		h.Send(t.Context(), p, h.Message()) // for the route
 		msg := primitive.NewMessage(h.Cluster.Topic(t), []byte("body"))
 		sendModes["async"](h.Caller(), h, h.Producer(), msg) // which may leave its context
 		msg.Topic = h.Topic
@@ -241,8 +254,8 @@ func TestAnInterceptorDetachesConcurrentSendsOfOneMessage(t *testing.T) {
 		}
 		senderGroup.Wait()
 		var want, got []string
-		for i, m := range stored(h, senders) {
-			want, got = append(want, h.Spans("send", senders)[i].ID()), append(got, carried(&m.Message))
+		for i, m := range stored(h, senders+1)[1:] {
+			want, got = append(want, h.Spans("send", senders+1)[i+1].ID()), append(got, carried(&m.Message))
 		}
 		if s.Way == harness.Option { // which may be unable to tell the sends apart, and then adds no context
 			got = slices.DeleteFunc(got, func(id string) bool { return id == "" })

@@ -29,7 +29,7 @@ func TestOnlyWhatFitsIsAdded(t *testing.T) {
 		{32_400, false, false, "all of it was left out"},
 	} {
 		t.Run(strconv.Itoa(test.size), func(t *testing.T) {
-			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+			harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 				reports, h := harness.Listen(t), s.New(t)
 				value := strings.Repeat("v", test.size-3)
 				h.Send(withBaggage(t.Context(), t, "k="+strings.Repeat("b", 4000)), h.Producer(), h.Message("k", value))
@@ -49,7 +49,7 @@ func TestOnlyWhatFitsIsAdded(t *testing.T) {
 }
 
 func TestAFullMessageOfABatch(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		h.Send(t.Context(), h.Producer(), h.Message("k", strings.Repeat("v", 32_000)), h.Message())
 		deliveries, creates := h.Consume(), byID(h.Spans("create", 2))
@@ -71,7 +71,7 @@ func TestABatchAtItsLimit(t *testing.T) {
 		"room for many": {2048, limit - 2048*110, 2048},
 	} {
 		t.Run(name, func(t *testing.T) {
-			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+			harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 				h := s.New(t)
 				msgs := make([]*primitive.Message, test.messages)
 				for i := range msgs {
@@ -95,7 +95,7 @@ func TestABatchAtItsLimit(t *testing.T) {
 }
 
 func TestNoValueCanAlterAnotherProperty(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		reports, h := harness.Listen(t), s.New(t, hooks.WithPropagator(renaming{"x\x02TAGS\x01forged"}))
 		p, deliveries := h.Producer(), h.Consume()
 		h.Send(t.Context(), p, h.Message())

@@ -27,7 +27,7 @@ import (
 )
 
 func TestACallbackRecyclesItsMessageBeforeTheSendReturns(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h, recycled := s.New(t), make(chan struct{})
 		p := h.Producer(producer.WithInterceptor(func(ctx context.Context, req, reply any, next primitive.Invoker) error {
 			err := next(ctx, req, reply)
@@ -59,7 +59,7 @@ func TestMessagesFromAPool(t *testing.T) {
 		"id removed": func(m *primitive.Message) { m.RemoveProperty("UNIQ_KEY") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+			harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 				h, pool := s.New(t), make(chan *primitive.Message, poolSize)
 				for range poolSize {
 					pool <- new(primitive.Message)
@@ -90,7 +90,7 @@ func TestMessagesFromAPool(t *testing.T) {
 
 func TestAMessageIsReusedBeforeItsCallback(t *testing.T) {
 	const sends = 50
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		p, msg := h.Producer(), h.Message()
 		for i := range sends {
@@ -126,26 +126,27 @@ func TestACallbackSendsItsMessageAgain(t *testing.T) {
 
 func TestASendThatIsHeldUpKeepsItsContextToItself(t *testing.T) {
 	eachMode(t, func(h *harness.Harness, mode string, send sendFunc) {
-		held, othersDone := make(chan struct{}), make(chan struct{})
+		held, syncDone, oneWayDone := make(chan struct{}), make(chan struct{}), make(chan struct{})
 		var first atomic.Bool
 		p := h.Producer(producer.WithQueueSelector(selectorFunc(func(*primitive.Message) {
 			if !first.Swap(true) {
 				close(held)
-				select { // The others may have to wait for this send.
-				case <-othersDone:
+				harness.Next(h, syncDone)
+				select { // A one-way send may have to wait for this one.
+				case <-oneWayDone:
 				case <-time.After(2 * time.Second):
 				}
 			}
 		})))
 		msg := h.Message("UNIQ_KEY", primitive.CreateUniqID())
-		var wg, others sync.WaitGroup
+		var wg sync.WaitGroup
 		wg.Go(func() { send(withBaggage(under(h.Context(), idA), h, "user=a"), p, msg) })
 		harness.Next(h, held)
-		for _, other := range []string{"sync", "one-way"} {
-			others.Go(func() { sendModes[other](h.Context(), h, p, msg) })
-		}
-		others.Wait()
-		close(othersDone)
+		// In turn, as SendSync copies the message's struct without its lock.
+		h.Send(h.Context(), p, msg)
+		close(syncDone)
+		sendModes["one-way"](h.Context(), h, p, msg)
+		close(oneWayDone)
 		wg.Wait()
 		h.Send(h.Context(), p, msg)
 
@@ -203,7 +204,7 @@ func TestASecondSendWritesToNoMapThatStringCanSee(t *testing.T) {
 	t.Parallel()
 	for mode, send := range sendModes {
 		t.Run(mode, func(t *testing.T) {
-			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+			harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 				var msg *primitive.Message
 				var seen, snapshots []map[string]string
 				look := func(*primitive.Message) {
@@ -282,7 +283,7 @@ func TestTheUserChangesTheirMapBetweenSends(t *testing.T) {
 }
 
 func TestAnotherGoroutineSetsProperties(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		p, msg := h.Producer(), h.Message()
 		var wg sync.WaitGroup

@@ -80,7 +80,8 @@ func (p *producerHook) intercept(ctx context.Context, req, reply any, next primi
 	}
 	s := p.client.startCopy(ctx, operation.Send, msg)
 	s.callClient(func() { err = next(ctx, s.wire[0], reply) })
-	o := interceptedOutcome(ctx, result, err)
+	o := sendOutcomeOf(result, err)
+	o.readBroker(ctx, p.hasInnermost)
 	if half {
 		s.endHalfMessage(call.message, o) // and leave its context there, as an option cannot see the listener return
 		return err
@@ -89,12 +90,12 @@ func (p *producerHook) intercept(ctx context.Context, req, reply any, next primi
 	return err
 }
 
-func interceptedOutcome(ctx context.Context, result *primitive.SendResult, err error) sendOutcome {
-	o := sendOutcomeOf(result, err)
-	if call, ok := primitive.GetProducerCtx(ctx); ok {
+// readBroker takes the address that a sync send has last tried. Not so after a
+// failure of a later interceptor, which may have given up on a send that still runs.
+func (o *sendOutcome) readBroker(ctx context.Context, laterInterceptors bool) {
+	if call, ok := primitive.GetProducerCtx(ctx); ok && (o.result != nil || !laterInterceptors) {
 		o.broker = call.BrokerAddr
 	}
-	return o
 }
 
 type needsConstructorError struct{}

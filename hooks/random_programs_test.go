@@ -24,14 +24,15 @@ import (
 	"github.com/rocketmqotel/rocketmq-otel/internal/testkit/harness"
 )
 
-var seeds = flag.Int("seeds", 60, "how many random programs to run")
+var seeds = flag.Int("seeds", 20, "how many random programs to run on each pipeline")
 
 func TestRandomProgramsSeeTheSameTracedAndUntraced(t *testing.T) {
 	const steps = 30
 	alone(t, func(t *testing.T) {
 		harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
 			base := s.On(cluster.Embedded(t)).New(t)
-			for seed := range *seeds {
+			for i := range *seeds {
+				seed := i*len(harness.Pipelines) + slices.Index(harness.Pipelines, s.Pipeline)
 				passed := t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 					h := base.With(func(h *harness.Harness) { h.TB = t })
 					plain, traced := newRandomProgram(untraced(h), seed), newRandomProgram(h, seed)

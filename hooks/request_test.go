@@ -36,7 +36,7 @@ func TestRequest(t *testing.T) {
 	t.Parallel()
 	for _, async := range []bool{false, true} {
 		t.Run(map[bool]string{false: "sync", true: "async"}[async], func(t *testing.T) {
-			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+			harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 				h := s.New(t)
 				startReplier(h)
 				p, caller, msg := h.Producer(), h.Caller(), h.Message()
@@ -69,7 +69,7 @@ func TestRequest(t *testing.T) {
 
 func TestAnUnansweredRequest(t *testing.T) {
 	const ttl = 200 * time.Millisecond
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		p := h.Producer()
 		_, err := p.Request(context.WithoutCancel(t.Context()), ttl, h.Message())
@@ -83,7 +83,7 @@ func TestAnUnansweredRequest(t *testing.T) {
 }
 
 func TestARefusedAsyncRequest(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := withSendFault(t, s, broker.Fault{Code: 13})
 		assert.Nil(t, harness.Next(t, requestAsync(t.Context(), t, h.Producer(), harness.Patience, h.Message())))
 		assert.Equal(t, "broker_13", h.Span("request").Failure())
@@ -91,7 +91,7 @@ func TestARefusedAsyncRequest(t *testing.T) {
 }
 
 func TestRequestWithTheOptionSendsNothing(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.On(cluster.Embedded(t)).New(t)
 		msg := h.Message()
 		_, err := h.Producer().Request(t.Context(), time.Second, msg)
@@ -103,7 +103,7 @@ func TestRequestWithTheOptionSendsNothing(t *testing.T) {
 }
 
 func TestRequestAsyncWithTheOptionSendsOnce(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		startReplier(h)
 		p, msg := h.Producer(), h.Message()
@@ -120,7 +120,7 @@ func TestRequestAsyncWithTheOptionSendsOnce(t *testing.T) {
 }
 
 func TestARefusedRequestClaimsNoSend(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := withSendFault(t, s, broker.Fault{Code: 13})
 		p := h.Producer()
 		outlastAnswers(t, p)
@@ -143,7 +143,7 @@ func TestRequestsAreRecognisedBehindOtherInterceptors(t *testing.T) {
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+			harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 				h := s.On(cluster.Embedded(t)).New(t)
 				p, refused, sent := producerBehind(h, interceptors...), h.Message(), h.Message()
 				_, err := p.Request(t.Context(), time.Second, refused)
@@ -165,7 +165,7 @@ func TestRequestsAreRecognisedBehindOtherInterceptors(t *testing.T) {
 }
 
 func TestARequestStaysOneWhenTheUserRefillsItsMap(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		p, msg, properties := h.Producer(), h.Message(), map[string]string{}
 		msg.WithProperties(properties)

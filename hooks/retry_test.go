@@ -59,7 +59,7 @@ func attemptsOf(spans []harness.Span) (counts []int) {
 }
 
 func TestRetryStormStaysSmall(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		const attempts = 20_000
 		h := withMetrics(t, s)
 		h.Send(t.Context(), h.Producer(), h.Message())

@@ -24,7 +24,7 @@ import (
 )
 
 func TestSendAndProcess(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		sender, receiver := cluster.Name("sender"), cluster.Name("receiver")
 		caller := h.Caller()
@@ -60,7 +60,7 @@ func TestSendAndProcess(t *testing.T) {
 }
 
 func TestAnOptionGivenTwiceTracesOnce(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		h.Send(t.Context(), h.Producer(h.Hooks().ProducerOption()), h.Message())
 		h.Consume(h.Hooks().ConsumerOption())
@@ -70,7 +70,7 @@ func TestAnOptionGivenTwiceTracesOnce(t *testing.T) {
 }
 
 func TestAnEarlierInterceptorReplacesTheContext(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		detach := func(_ context.Context, req, reply any, next primitive.Invoker) error {
 			return next(t.Context(), req, reply)
@@ -95,7 +95,7 @@ func TestEverySendModeReachesItsConsumer(t *testing.T) {
 }
 
 func TestASendThatCannotKnowClaimsNoOutcome(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := withSendFault(t, s, broker.Fault{Code: 13})
 		require.NoError(t, h.Producer().SendOneWay(t.Context(), h.Message()))
 		span := h.Span("send")
@@ -106,7 +106,7 @@ func TestASendThatCannotKnowClaimsNoOutcome(t *testing.T) {
 
 func TestAsyncSend(t *testing.T) {
 	const delay = 200 * time.Millisecond
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := withSendFault(t, s, broker.Fault{Code: 13, Delay: delay, Times: 1})
 		p := h.Producer()
 		require.ErrorContains(t, harness.Next(t, sendAsync(t.Context(), t, p, h.Message())).err, "CODE: 13")
@@ -136,7 +136,7 @@ func TestFailedSends(t *testing.T) {
 		"timeout":             {Hang: true},
 	} {
 		t.Run(want, func(t *testing.T) {
-			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+			harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 				h := withSendFault(t, s, fault)
 				_, _ = h.Producer(producer.WithRetry(0)).SendSync(t.Context(), h.Message())
 				span := h.Span("send")
@@ -149,7 +149,7 @@ func TestFailedSends(t *testing.T) {
 }
 
 func TestSendToAnUnknownTopic(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.On(cluster.Second(t)).New(t)
 		h.Topic = cluster.Name("unknown")
 		p := h.Producer()
@@ -163,7 +163,7 @@ func TestSendToAnUnknownTopic(t *testing.T) {
 }
 
 func TestSendsThatTheClientRefusesOutright(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		p := h.Producer()
 		send := func(msgs ...*primitive.Message) error {
@@ -204,7 +204,7 @@ func TestKindsOfMessage(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+			harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 				h := s.New(t)
 				h.Send(t.Context(), h.Producer(producer.WithQueueSelector(producer.NewHashQueueSelector())), h.Message(test.properties...))
 				got := harness.Next(t, h.Consume())
@@ -253,7 +253,7 @@ func TestASendSaysWhenItsTimerIsDue(t *testing.T) {
 }
 
 func TestCompressedBody(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		body := bytes.Repeat([]byte("x"), 10_000)
 		h.Send(t.Context(), h.Producer(), primitive.NewMessage(h.Topic, body))
@@ -264,7 +264,7 @@ func TestCompressedBody(t *testing.T) {
 }
 
 func TestNamespace(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		h.Cluster.CreateTopic(t, "shop%"+h.Topic, 1)
 		h.Cluster.CreateTopic(t, "%RETRY%shop%"+h.Group, 1)
@@ -279,7 +279,7 @@ func TestNamespace(t *testing.T) {
 }
 
 func TestTextStaysText(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		long := strings.Repeat("订单", 500)
 		h.Send(t.Context(), h.Producer(), h.Message("KEYS", "k\xff "+long, "TAGS", "t\xff"))

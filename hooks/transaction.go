@@ -33,13 +33,15 @@ func (h *Hooks) NewTransactionProducer(
 		return nil, isolate.Explain(err)
 	}
 	p.TransactionProducer, p.client = inner, h.newProducerClient(options, 1)
+	p.hasInterceptors = len(*options.Interceptors()) > 1
 	return p, nil
 }
 
 type transactionProducer struct {
 	rocketmq.TransactionProducer
-	client   *client
-	listener primitive.TransactionListener
+	client          *client
+	listener        primitive.TransactionListener
+	hasInterceptors bool // of the user's, which come after ours
 	// The message is all that the client passes to its listener.
 	open sync.Map // *primitive.Message to *transaction
 }
@@ -85,7 +87,8 @@ func (p *transactionProducer) intercept(ctx context.Context, req, reply any, nex
 		t.half, execute.Message, execute.Custom = s.span.ctx, s.span.Message, s.span.Custom
 	}
 	s.callClient(func() { err = next(ctx, s.wire[0], reply) })
-	o := interceptedOutcome(ctx, reply.(*primitive.SendResult), err)
+	o := sendOutcomeOf(reply.(*primitive.SendResult), err)
+	o.readBroker(ctx, p.hasInterceptors)
 	execute.Location, t.restore = o.location(), s.endHalfMessage(msg, o)
 	execute.Location.HasOffset = false
 	p.open.Store(msg, t)

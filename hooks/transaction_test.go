@@ -16,7 +16,7 @@ import (
 const commit, rollback = primitive.CommitMessageState, primitive.RollbackMessageState
 
 func TestTransaction(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		msg, caller := h.Message("KEYS", "order-1"), h.Caller()
 		listener, inListener := harness.Deciding(commit, commit), ""
@@ -49,7 +49,7 @@ func TestTransaction(t *testing.T) {
 }
 
 func TestCheckBack(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		listener, checks := harness.Deciding(harness.Undecided, commit), 0
 		listener.Check = func(*primitive.MessageExt) primitive.LocalTransactionState {
@@ -74,7 +74,7 @@ func TestCheckBack(t *testing.T) {
 }
 
 func TestARollbackIsNoError(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		_, err := h.TransactionProducer(harness.Deciding(rollback, rollback)).SendMessageInTransaction(t.Context(), h.Message())
 		require.NoError(t, err)
@@ -85,7 +85,7 @@ func TestARollbackIsNoError(t *testing.T) {
 }
 
 func TestAListenerPanics(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		listener, msg := harness.Deciding(commit, rollback), h.Message()
 		listener.Execute = func(*primitive.Message) primitive.LocalTransactionState { panic("no database") }
@@ -99,7 +99,7 @@ func TestAListenerPanics(t *testing.T) {
 }
 
 func TestARefusedHalfMessage(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := withSendFault(t, s, broker.Fault{Code: 13})
 		msg := h.Message()
 		_, err := h.TransactionProducer(harness.Deciding(commit, commit)).SendMessageInTransaction(t.Context(), msg)
@@ -114,7 +114,7 @@ func TestTheClientRollsBackAHalfMessage(t *testing.T) {
 	t.Parallel()
 	for status, code := range map[string]int{"FLUSH_DISK_TIMEOUT": 10, "SLAVE_NOT_AVAILABLE": 11, "FLUSH_SLAVE_TIMEOUT": 12} {
 		t.Run(status, func(t *testing.T) {
-			harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+			harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 				h := withSendFault(t, s, broker.Fault{Code: code})
 				result, err := h.TransactionProducer(harness.Deciding(commit, commit)).SendMessageInTransaction(t.Context(), h.Message())
 				require.NoError(t, err)
@@ -130,7 +130,7 @@ func TestTheClientRollsBackAHalfMessage(t *testing.T) {
 }
 
 func TestAHalfMessageIsRecognisedOnAnotherGoroutine(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := withSendFault(t, s, broker.Fault{Code: 12, Times: 1})
 		listener, inListener := harness.Deciding(commit, commit), ""
 		listener.Execute = func(m *primitive.Message) primitive.LocalTransactionState {
@@ -153,7 +153,7 @@ func TestAHalfMessageIsRecognisedOnAnotherGoroutine(t *testing.T) {
 }
 
 func TestAHalfMessageStaysOneWhenTheUserRefillsItsMap(t *testing.T) {
-	harness.EachSetup(t, func(t *testing.T, s harness.Setup) {
+	harness.EachWay(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t)
 		p, msg, properties := h.TransactionProducer(harness.Deciding(rollback, rollback)), h.Message(), map[string]string{}
 		msg.WithProperties(properties)

@@ -77,7 +77,7 @@ func (p *pipeline) export(n int) error {
 }
 
 // stalls ends a span, and waits for the report that it cannot be sent.
-func (p *pipeline) stalls(words ...string) string {
+func (p *pipeline) stalls(words ...string) {
 	p.t.Helper()
 	endSpans(p.TracerProvider(), 1)
 	require.Error(p.t, p.Flush(cancelled()))
@@ -85,7 +85,6 @@ func (p *pipeline) stalls(words ...string) string {
 	for _, w := range words {
 		assert.Contains(p.t, report, w)
 	}
-	return report
 }
 
 // reported waits for a report about this pipeline's collector.

@@ -22,7 +22,7 @@ func appendAttributes(b []byte, field byte, attrs []attribute.KeyValue, valid bo
 	for i := range attrs {
 		key, text, kind := string(attrs[i].Key), attrs[i].Value.AsString(), attrs[i].Value.Type()
 		if kind != attribute.STRING && kind != attribute.INT64 || len(key)+len(text) > short ||
-			!valid && !(utf8.ValidString(key) && utf8.ValidString(text)) {
+			!valid && (!utf8.ValidString(key) || !utf8.ValidString(text)) {
 			var start int
 			b, start = open(b, field, 1)
 			b = finish(appendValue(appendText(b, pairKey, key), pairValue, attrs[i].Value), start, 1)

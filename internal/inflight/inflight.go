@@ -124,7 +124,10 @@ func (o *Operation) in(g *Group) bool { return o.group == g || o.group.Parent.Lo
 func all(yield func(*Operation) bool) {
 	list.Lock()
 	defer list.Unlock()
-	for o := list.first; o != nil && yield(o); o = o.next {
+	for o := list.first; o != nil; o = o.next {
+		if !yield(o) {
+			return
+		}
 	}
 }
 

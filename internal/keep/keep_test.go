@@ -16,7 +16,9 @@ import (
 
 func allowedOf100(l *keep.Limit, like keep.Event) (allowed int) {
 	for range 100 {
-		if event := like; l.Allow(&event, operation.KeptFailure) && l.Allow(&event, operation.KeptFailure) { // the second span is free
+		event := like
+		first := l.Allow(&event, operation.KeptFailure)
+		if first && l.Allow(&event, operation.KeptFailure) { // the second span is free
 			allowed++
 		}
 	}

@@ -48,10 +48,7 @@ type load struct {
 
 func (l load) messages() int { return cmp.Or(l.Messages, 4000) }
 
-type (
-	sendFunc    func(context.Context, []*primitive.Message)
-	handlerFunc = func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error)
-)
+type sendFunc func(context.Context, []*primitive.Message)
 
 // A service is the program in a child: it sends messages, and consumes them.
 type service struct {

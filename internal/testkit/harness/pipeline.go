@@ -38,6 +38,11 @@ type Setup struct {
 	Export    []otelmq.Option        // for Start or NewSpanProcessor; the SDK's pipeline takes none
 }
 
+// EachWay is [Each] on Start's pipeline, for what no pipeline can change, such as a message's properties.
+func EachWay(t *testing.T, test func(*testing.T, Setup), ways ...Way) {
+	Each(t, func(t *testing.T, way Way) { test(t, Setup{Way: way, Pipeline: StartPipeline}) }, ways...)
+}
+
 // EachSetup is [Each] on every pipeline.
 func EachSetup(t *testing.T, test func(*testing.T, Setup), ways ...Way) {
 	Each(t, func(t *testing.T, way Way) { EachPipeline(t, way, test) }, ways...)
