@@ -23,7 +23,7 @@ test: ## Test every module on the embedded broker; needs only Go
 test-master: .build/master.mod ## The library's tests, with the client's master branch
 	go $(TEST) -modfile $< ./...
 
-test-real: .build/master.mod ## The same tests on RocketMQ, then Jaeger, Prometheus, Java and installing; needs JDK 17 and Maven
+test-real: .build/master.mod ## The same tests on RocketMQ, then Jaeger, Prometheus, Java and installing; needs JDK 25, Maven and Node.js
 	scripts/with-rocketmq 5.5.1 sh -c 'go $(TEST) -p 1 ./... && go -C example $(TEST) ./... && go -C guide $(TEST) ./shop && go -C e2e $(TEST) -timeout 40m -tags real ./...'
 	scripts/with-rocketmq 4.9.7 go $(TEST) -p 1 -modfile $< ./...
 

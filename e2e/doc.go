@@ -1,7 +1,7 @@
 // Package e2e tests the project from outside: installed as a user installs it,
-// against what 0.1.0 published, and beside the programs that it works with.
+// against what earlier releases published, and beside the programs that it works with.
 //
-// The tests with no build tag need only Go and git. The others also need JDK 17,
+// The tests with no build tag need only Go. The others also need git, JDK 25,
 // Maven and Node.js, and start Jaeger and Prometheus themselves:
 //
 //	scripts/with-rocketmq 5.5.1 go -C e2e test -count=1 -tags real ./...

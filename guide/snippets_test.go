@@ -29,7 +29,7 @@ func TestZapAndLogrusLogTheHandlersSpan(t *testing.T) {
 	_, err := h.WrapHandler(func(ctx context.Context, _ ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 		OtherLoggers(ctx, zapLogger, logrusLogger)
 		return consumer.ConsumeSuccess, nil
-	})(t.Context(), &primitive.MessageExt{Message: primitive.Message{Topic: "orders"}})
+	})(t.Context(), &primitive.MessageExt{Topic: "orders"})
 	require.NoError(t, err)
 
 	process := spans.Ended()[0].SpanContext()
@@ -45,7 +45,7 @@ func TestThePrometheusExporterServesTheDashboardsNames(t *testing.T) {
 	require.NoError(t, err)
 	_, err = h.WrapProducer(new(mockProducer)).SendSync(t.Context(), primitive.NewMessage("orders", nil))
 	require.NoError(t, err)
-	_, err = h.WrapHandler(handle)(t.Context(), &primitive.MessageExt{Message: primitive.Message{Topic: "orders"}})
+	_, err = h.WrapHandler(handle)(t.Context(), &primitive.MessageExt{Topic: "orders"})
 	require.NoError(t, err)
 
 	const path = "../deploy/grafana/dashboard.json"

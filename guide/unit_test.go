@@ -22,7 +22,7 @@ func TestTheHandlerContinuesTheTrace(t *testing.T) {
 	_, err := h.WrapProducer(mock).SendSync(t.Context(), primitive.NewMessage("orders", nil))
 	require.NoError(t, err)
 
-	delivered := &primitive.MessageExt{Message: primitive.Message{Topic: "orders"}}
+	delivered := &primitive.MessageExt{Topic: "orders"}
 	delivered.WithProperties(mock.sent.GetProperties())
 	_, err = h.WrapHandler(handle)(t.Context(), delivered)
 	require.NoError(t, err)

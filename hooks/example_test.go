@@ -186,7 +186,7 @@ func ExampleHooks_WrapHandler() {
 	handler := h.WrapHandler(func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 		return consumer.ConsumeRetryLater, errors.New("no such account")
 	})
-	_, _ = handler(context.Background(), &primitive.MessageExt{Message: primitive.Message{Topic: "orders"}})
+	_, _ = handler(context.Background(), &primitive.MessageExt{Topic: "orders"})
 
 	span := spans.Ended()[0]
 	fmt.Printf("%s: %s\n", span.Name(), span.Status().Description)

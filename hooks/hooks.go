@@ -57,7 +57,7 @@ type Hooks struct {
 // New returns hooks that use the global providers and propagator, unless opts
 // give others.
 func New(opts ...Option) *Hooks {
-	h := &Hooks{config: config{tracerProvider: otel.GetTracerProvider(), meterProvider: otel.GetMeterProvider(), stuckAfter: time.Minute}}
+	h := &Hooks{tracerProvider: otel.GetTracerProvider(), meterProvider: otel.GetMeterProvider(), stuckAfter: time.Minute}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&h.config)

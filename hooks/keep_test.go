@@ -443,7 +443,7 @@ func TestAKeptSpanHasNoSamplingThreshold(t *testing.T) {
 	eachExportPath(t, func(t *testing.T, s harness.Setup) {
 		h := s.New(t, keepsFailures)
 		handle := func(parent string, attempt int32) (state string) {
-			msg := &primitive.MessageExt{Message: primitive.Message{Topic: h.Topic}, ReconsumeTimes: attempt}
+			msg := &primitive.MessageExt{Topic: h.Topic, ReconsumeTimes: attempt}
 			msg.WithProperties(map[string]string{"traceparent": parent, "tracestate": "ot=th:fd70a;rv:6e6d1a75832a2f,v=1"})
 			_, _ = h.Hooks().WrapHandler(func(ctx context.Context, _ ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 				state = trace.SpanContextFromContext(ctx).TraceState().String()

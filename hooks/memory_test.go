@@ -172,7 +172,7 @@ func TestManyTopicsCostBoundedMemory(t *testing.T) {
 		round := func(int) {
 			for range 1<<14 + 1 {
 				topics++
-				_, _ = handler(t.Context(), &primitive.MessageExt{Message: primitive.Message{Topic: fmt.Sprint("topic-", topics)}})
+				_, _ = handler(t.Context(), &primitive.MessageExt{Topic: fmt.Sprint("topic-", topics)})
 			}
 		}
 		assert.Less(t, growth(t, 1, round), 512<<10)

@@ -82,7 +82,7 @@ func (p *producerHook) sendOf(msg *primitive.Message) *inPlaceSend {
 	if len(sends) == 1 {
 		return sends[0]
 	}
-	return &inPlaceSend{send: new(send), producerCall: producerCall{message: msg}}
+	return &inPlaceSend{send: new(send), message: msg}
 }
 
 func (p *producerHook) putAndSend(ctx context.Context, s *inPlaceSend, next primitive.Invoker) error {

@@ -305,7 +305,7 @@ func TestGaugesCoverEveryHooksOfAGroupAndTopic(t *testing.T) {
 	t.Parallel()
 	reader, blocked := sdkmetric.NewManualReader(), newBlockedHandler(t)
 	meters := hooks.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)))
-	msg := &primitive.MessageExt{Message: primitive.Message{Topic: cluster.Name("topic")}}
+	msg := &primitive.MessageExt{Topic: cluster.Name("topic")}
 	hanging, idle := hooks.New(meters).WrapHandler(blocked.handle), hooks.New(meters).WrapHandler(accept)
 	go func() { _, _ = hanging(t.Context(), msg) }()
 	harness.Next(t, blocked.entered)

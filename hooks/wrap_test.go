@@ -75,7 +75,7 @@ func recordedAttributes(span sdktrace.ReadOnlySpan) map[attribute.Key]string {
 }
 
 func handMadeMessage() *primitive.MessageExt {
-	return &primitive.MessageExt{Message: primitive.Message{Topic: "orders"}}
+	return &primitive.MessageExt{Topic: "orders"}
 }
 
 // A syncProducer replaces SendSync: a mock without a Producer, a decorator with one.

@@ -61,7 +61,7 @@ func TestEverySpanLimitHoldsAsInTheSDK(t *testing.T) {
 				trace.SpanFromContext(ctx).AddEvent("step")
 			}
 			return consumer.ConsumeRetryLater, errors.New("private")
-		})(t.Context(), &primitive.MessageExt{Message: primitive.Message{Topic: h.Topic}})
+		})(t.Context(), &primitive.MessageExt{Topic: h.Topic})
 		span, eventAttributes := h.Span("process"), 0
 		for _, event := range span.GetEvents() {
 			eventAttributes += len(event.GetAttributes())

@@ -186,7 +186,7 @@ func TestInterruptedSpanLeavesBeforeABacklog(t *testing.T) {
 			_, _ = p.WrapHandler(func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 				<-t.Context().Done()
 				return consumer.ConsumeSuccess, nil
-			})(context.Background(), &primitive.MessageExt{Message: primitive.Message{Topic: "orders"}})
+			})(context.Background(), &primitive.MessageExt{Topic: "orders"})
 		}()
 		synctest.Wait()
 		require.ErrorContains(t, p.Shutdown(within(t, 15*time.Second)), "not sent")

@@ -216,7 +216,7 @@ func TestShutdownKeepsTimeToExportAHandlerThatNeverReturns(t *testing.T) {
 			return consumer.ConsumeSuccess, nil
 		})
 		go func() {
-			_, _ = handler(context.Background(), &primitive.MessageExt{Message: primitive.Message{Topic: "orders"}})
+			_, _ = handler(context.Background(), &primitive.MessageExt{Topic: "orders"})
 		}()
 		synctest.Wait()
 		start := time.Now()

@@ -42,7 +42,7 @@ type Option struct {
 }
 
 func newConfig(opts []Option) (*config, error) {
-	c := &config{exportConfig: exportConfig{queueSize: defaultQueueSize}, disabled: env.Choice("OTEL_SDK_DISABLED", "true", "false") == "true"}
+	c := &config{queueSize: defaultQueueSize, disabled: env.Choice("OTEL_SDK_DISABLED", "true", "false") == "true"}
 	for _, opt := range opts {
 		if opt.apply == nil {
 			continue

@@ -217,7 +217,7 @@ func TestTraceTopicHasOneProducerForAllHandles(t *testing.T) {
 	}
 	handle := func(server, accessKey string) *harness.Harness {
 		return harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(primitive.TraceConfig{
-			NamesrvAddrs: []string{server}, GroupName: "unused", Credentials: primitive.Credentials{AccessKey: accessKey, SecretKey: "secret"},
+			NamesrvAddrs: []string{server}, GroupName: "unused", AccessKey: accessKey, SecretKey: "secret",
 		}))
 	}
 	first, second, other := handle(cluster.BrokerAddr, "ann"), handle("http://"+cluster.BrokerAddr, "ann"), handle(cluster.BrokerAddr, "bob")

@@ -43,7 +43,7 @@ func init() {
 		_, _ = tel.WrapHandler(func(context.Context, ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 			work()
 			return consumer.ConsumeRetryLater, nil
-		})(context.Background(), &primitive.MessageExt{Message: primitive.Message{Topic: "orders"}})
+		})(context.Background(), &primitive.MessageExt{Topic: "orders"})
 	}
 	call(func() {})
 	call(func() {})

@@ -16,12 +16,15 @@ jobs:
       - uses: actions/checkout@v7
       - uses: actions/setup-go@v7
         with:
-          go-version: "1.26"
+          go-version: "1.27"
           cache-dependency-path: "**/go.sum"
       - uses: actions/setup-java@v6
         with:
           distribution: temurin
-          java-version: "17"
+          java-version: "25"
+      - uses: actions/setup-node@v6
+        with:
+          node-version: "26"
       - uses: actions/cache@v6
         with:
           path: ~/.cache/rocketmq-otel

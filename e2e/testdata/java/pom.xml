@@ -13,7 +13,7 @@
     <dependency>
       <groupId>io.opentelemetry</groupId>
       <artifactId>opentelemetry-api</artifactId>
-      <version>1.62.0</version>
+      <version>1.68.0</version>
     </dependency>
     <dependency>
       <groupId>io.opentelemetry.javaagent</groupId>

@@ -64,7 +64,7 @@ func printTable(rows string, columns ...string) {
 
 // processes returns the untraced process, and then those that were asked for.
 func (c comparison) processes(only *regexp.Regexp) []*process {
-	all := []*process{{job: job{Load: c.load, Contender: contender{Name: "untraced", Way: untraced}}}}
+	all := []*process{{Load: c.load, Contender: contender{Name: "untraced", Way: untraced}}}
 	for _, contender := range c.contenders {
 		j := job{Load: c.load, Contender: contender}
 		all = append(all, &process{job: j})
