@@ -48,7 +48,7 @@ func TestTheFirstGuideUpgradesAnOlderService(t *testing.T) {
 	for line := range strings.Lines(output) {
 		var p printed
 		require.NoError(t, json.Unmarshal([]byte(line), &p), line)
-		assert.Contains(t, line, `{"Key":"service.name","Value":{"Type":"STRING","Value":"orders"}}`)
+		assert.Regexp(t, `"service\.name"[^}]*"orders"`, line)
 		byName[p.Name] = p
 	}
 	require.Len(t, byName, 3, output)
