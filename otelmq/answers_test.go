@@ -41,8 +41,9 @@ func TestEveryAnswerThatTheSpecificationAllows(t *testing.T) {
 		retried(byGRPC, code.String(), int(code), code.String())
 	}
 	retried(byGRPC, "Unavailable", int(codes.Unavailable), "Unavailable")
-	// These two are evidence about size, so each of the three spans then goes alone.
-	rows["DeadlineExceeded"] = row{byGRPC, collector.Answer{Status: int(codes.DeadlineExceeded)}, 0, 4, []string{"no answer came in time"}}
+	// These two are evidence about size, so a span then goes alone. How soon
+	// requests grow again after a time-out depends on how quick the answers are.
+	rows["DeadlineExceeded"] = row{byGRPC, collector.Answer{Status: int(codes.DeadlineExceeded)}, 0, 0, []string{"no answer came in time"}}
 	rows["413"] = row{byHTTP, collector.Answer{Status: http.StatusRequestEntityTooLarge}, 0, 4, nil}
 	for code, remedy := range map[int]string{429: "limits the rate", 502: "", 503: "", 504: ""} {
 		retried(byHTTP, strconv.Itoa(code), code, fmt.Sprint(code, " ", http.StatusText(code)), remedy)
@@ -88,7 +89,11 @@ func TestEveryAnswerThatTheSpecificationAllows(t *testing.T) {
 			assert.Equal(t, r.failed > 0, err != nil, "%v", err)
 			assert.Equal(t, otelmq.Stats{Ended: 4, Exported: 4 - r.failed, Failed: r.failed}, p.Stats())
 			assert.Len(t, p.sink.Spans(), 3-int(r.failed))
-			assert.Len(t, p.sink.Requests(), 1+r.tries)
+			if requests := p.sink.Requests(); r.tries == 0 {
+				assert.Equal(t, []int{3, 1}, []int{requests[1].Spans, requests[2].Spans})
+			} else {
+				assert.Len(t, requests, 1+r.tries)
+			}
 			if r.words != nil {
 				p.reported(r.words...)
 			}

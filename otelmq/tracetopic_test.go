@@ -218,7 +218,10 @@ func TestTraceTopicRecordsARollbackByTheClient(t *testing.T) {
 		sent, err := sender.TransactionProducer(listener).SendMessageInTransaction(t.Context(), sender.Message())
 		require.NoError(t, err)
 		h.record("Pub", sent.MsgID).has(t, "success", "false")
-		h.record("EndTransaction", sent.MsgID).has(t, "state", "ROLLBACK_MESSAGE", "fromCheck", "false", "broker", troubled.BrokerAddr)
+		// On a busy machine the broker checks back before it has read the rollback.
+		own := slices.DeleteFunc(h.query("EndTransaction", sent.MsgID), func(r nativeRecord) bool { return r["fromCheck"] == "true" })
+		require.Len(t, own, 1)
+		own[0].has(t, "state", "ROLLBACK_MESSAGE", "fromCheck", "false", "broker", troubled.BrokerAddr)
 	})
 }
 

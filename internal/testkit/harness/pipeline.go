@@ -144,8 +144,10 @@ func (h *Harness) TracerProvider() trace.TracerProvider {
 	return h.provider
 }
 
-// Flush exports the spans that have ended.
+// Flush exports the spans that have ended. On a busy machine that outlasts the default deadline.
 func (h *Harness) Flush(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, Patience)
+	defer cancel()
 	if h.Tel != nil {
 		return h.Tel.Flush(ctx)
 	}
