@@ -43,7 +43,7 @@ type Telemetry struct {
 // outranks a variable, unless that switches something off. With neither it
 // exports by gRPC, in plain text, to localhost:4317.
 //
-// A bad option is an error. A bad variable is reported and ignored. A collector
+// A bad option is an error. A bad variable is reported. A collector
 // that is down is neither: spans wait for it.
 func Start(ctx context.Context, opts ...Option) (*Telemetry, error) {
 	c, err := newConfig(opts)
