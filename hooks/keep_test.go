@@ -411,9 +411,7 @@ func TestDeadLettersOutliveAnOutage(t *testing.T) {
 			overflow()
 			endOutage()
 
-			ctx, cancel := context.WithTimeout(t.Context(), harness.Patience)
-			defer cancel()
-			require.Error(t, h.Flush(ctx), "which tells of the dropped spans")
+			require.Error(t, h.Flush(t.Context()), "which tells of the dropped spans")
 			for i, span := range h.Spans("process", 2) {
 				span.Has(t, "r.dead_letter", "true")
 				assert.Equal(t, []string{idA, idB}[i], span.Parent())

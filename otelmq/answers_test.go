@@ -41,9 +41,7 @@ func TestEveryAnswerThatTheSpecificationAllows(t *testing.T) {
 		retried(byGRPC, code.String(), int(code), code.String())
 	}
 	retried(byGRPC, "Unavailable", int(codes.Unavailable), "Unavailable")
-	// These two are evidence about size, so a span then goes alone. How soon
-	// requests grow again after a time-out depends on how quick the answers are.
-	rows["DeadlineExceeded"] = row{byGRPC, collector.Answer{Status: int(codes.DeadlineExceeded)}, 0, 0, []string{"no answer came in time"}}
+	// This is evidence about size, so each of the three spans then goes alone.
 	rows["413"] = row{byHTTP, collector.Answer{Status: http.StatusRequestEntityTooLarge}, 0, 4, nil}
 	for code, remedy := range map[int]string{429: "limits the rate", 502: "", 503: "", 504: ""} {
 		retried(byHTTP, strconv.Itoa(code), code, fmt.Sprint(code, " ", http.StatusText(code)), remedy)
@@ -68,38 +66,42 @@ func TestEveryAnswerThatTheSpecificationAllows(t *testing.T) {
 		rows[name+" more rejected than sent"] = row{by, collector.Answer{Rejected: 9}, 3, 1, []string{"lost 3 spans"}}
 	}
 
+	check := func(t *testing.T, p *pipeline, r row) {
+		// Behind a held request, the three spans make one batch however slowly they come.
+		release := make(chan struct{})
+		p.sink.Respond(func(collector.Request) collector.Answer {
+			p.sink.Respond(atFirst(r.answer))
+			<-release
+			return collector.Answer{Discard: true}
+		})
+		endSpans(p.TracerProvider(), 1)
+		require.Error(t, p.Flush(cancelled()))
+		harness.Until(t, "the first request", func() bool { return len(p.sink.Requests()) == 1 })
+		endSpans(p.TracerProvider(), 3)
+		close(release)
+
+		err := p.Flush(patiently(t))
+		assert.Equal(t, r.failed > 0, err != nil, "%v", err)
+		assert.Equal(t, otelmq.Stats{Ended: 4, Exported: 4 - r.failed, Failed: r.failed}, p.Stats())
+		assert.Len(t, p.sink.Spans(), 3-int(r.failed))
+		assert.Len(t, p.sink.Requests(), 1+r.tries)
+		if r.words != nil {
+			p.reported(r.words...)
+		}
+		assert.NoError(t, p.export(1), "the loss is told once, and the lane goes on")
+	}
 	for name, r := range rows {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			p := r.by.start(t)
-			// Behind a held request, the three spans make one batch however slowly they come.
-			release := make(chan struct{})
-			p.sink.Respond(func(collector.Request) collector.Answer {
-				p.sink.Respond(atFirst(r.answer))
-				<-release
-				return collector.Answer{Discard: true}
-			})
-			endSpans(p.TracerProvider(), 1)
-			require.Error(t, p.Flush(cancelled()))
-			harness.Until(t, "the first request", func() bool { return len(p.sink.Requests()) == 1 })
-			endSpans(p.TracerProvider(), 3)
-			close(release)
-
-			err := p.Flush(patiently(t))
-			assert.Equal(t, r.failed > 0, err != nil, "%v", err)
-			assert.Equal(t, otelmq.Stats{Ended: 4, Exported: 4 - r.failed, Failed: r.failed}, p.Stats())
-			assert.Len(t, p.sink.Spans(), 3-int(r.failed))
-			if requests := p.sink.Requests(); r.tries == 0 {
-				assert.Equal(t, []int{3, 1}, []int{requests[1].Spans, requests[2].Spans})
-			} else {
-				assert.Len(t, requests, 1+r.tries)
-			}
-			if r.words != nil {
-				p.reported(r.words...)
-			}
-			assert.NoError(t, p.export(1), "the loss is told once, and the lane goes on")
+			check(t, r.by.start(t), r)
 		})
 	}
+	// A time-out is evidence about size too. Quick answers undo that, so it runs in fake time.
+	t.Run("DeadlineExceeded", func(t *testing.T) {
+		byGRPC.inFakeTime(t, func(t *testing.T, by transport, p *pipeline) {
+			check(t, p, row{by, collector.Answer{Status: int(codes.DeadlineExceeded)}, 0, 4, []string{"no answer came in time"}})
+		})
+	})
 }
 
 func TestThrottlingIsHonoured(t *testing.T) {

@@ -133,13 +133,13 @@ func revive(t *testing.T, sink *collector.Collector) {
 	harness.Until(t, "the collector's ports", func() bool { return sink.Listen() == nil })
 }
 
-func within(t *testing.T, d time.Duration) context.Context {
+func within(t testing.TB, d time.Duration) context.Context {
 	ctx, cancel := context.WithTimeout(context.Background(), d)
 	t.Cleanup(cancel)
 	return ctx
 }
 
-func patiently(t *testing.T) context.Context { return within(t, harness.Patience) }
+func patiently(t testing.TB) context.Context { return within(t, harness.Patience) }
 
 func cancelled() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())

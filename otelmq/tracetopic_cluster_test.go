@@ -127,10 +127,10 @@ func TestTraceTopicReportsNoSecretOfAResolversURL(t *testing.T) {
 			reports.Wait(topic, "will keep trying")
 
 			resolver.servers.Store(&c.NameServers)
-			err := flushPatiently(h.Tel.Flush)
+			err := h.Tel.Flush(patiently(t))
 			require.ErrorContains(t, err, "does not exist")
 			reports.Wait("lost", topic)
-			assert.NotContains(t, fmt.Sprint(err, flushPatiently(h.Tel.Shutdown), reports.With(topic)), "hush")
+			assert.NotContains(t, fmt.Sprint(err, h.Tel.Shutdown(patiently(t)), reports.With(topic)), "hush")
 		})
 	}
 }
@@ -181,15 +181,15 @@ func TestTraceTopicInTheCloud(t *testing.T) {
 	t.Run("an unknown region is the latest", func(t *testing.T) {
 		h, consumeIn := start(t, "east")
 		consumeIn("east", "")
-		require.NoError(t, flushPatiently(h.Tel.Flush))
+		require.NoError(t, h.Tel.Flush(patiently(t)))
 		assert.Equal(t, []string{"east", "east"}, regionsIn(h, "east"))
 	})
 	t.Run("a missing topic costs no other region", func(t *testing.T) {
 		h, consumeIn := start(t, "east")
 		consumeIn("west", "west")
-		require.ErrorContains(t, flushPatiently(h.Tel.Flush), cloudTraceTopic+"west does not exist; have the provider")
+		require.ErrorContains(t, h.Tel.Flush(patiently(t)), cloudTraceTopic+"west does not exist; have the provider")
 		consumeIn("east", "west")
-		require.Error(t, flushPatiently(h.Tel.Flush))
+		require.Error(t, h.Tel.Flush(patiently(t)))
 		assert.Equal(t, []string{"east"}, regionsIn(h, "east"))
 		assert.Equal(t, otelmq.Stats{Ended: 4, Exported: 1, Failed: 3}, h.Tel.TraceTopicStats())
 	})
@@ -199,7 +199,7 @@ func TestTraceTopicInTheCloud(t *testing.T) {
 		h, consumeIn := start(t, regions...)
 		h.Cluster.Fake.Inject(broker.Fault{Request: broker.Send, Topic: cloudTraceTopic + "h", Code: 2, Times: 1})
 		consumeIn(regions...)
-		require.NoError(t, flushPatiently(h.Tel.Flush))
+		require.NoError(t, h.Tel.Flush(patiently(t)))
 		for _, region := range regions {
 			assert.Equal(t, []string{region}, regionsIn(h, region))
 		}
@@ -211,7 +211,7 @@ func TestTraceTopicHasOneProducerForAllHandles(t *testing.T) {
 	cluster := cluster.Embedded(t)
 	send := func(h *harness.Harness) map[string]string {
 		h.Send(t.Context(), h.Producer(), h.Message())
-		require.NoError(t, flushPatiently(h.Tel.Flush))
+		require.NoError(t, h.Tel.Flush(patiently(t)))
 		stored := cluster.Fake.Messages(systemTraceTopic)
 		return stored[len(stored)-1].Header
 	}
@@ -226,7 +226,7 @@ func TestTraceTopicHasOneProducerForAllHandles(t *testing.T) {
 	assert.Regexp(t, `^rocketmq-otel-trace-\w{26}$`, header["producerGroup"])
 	assert.Equal(t, "ann", header["AccessKey"])
 	assert.NotEmpty(t, header["Signature"])
-	require.NoError(t, flushPatiently(first.Tel.Shutdown))
+	require.NoError(t, first.Tel.Shutdown(patiently(t)))
 	assert.Equal(t, header["producerGroup"], send(second)["producerGroup"])
 	assert.Equal(t, "bob", send(other)["AccessKey"], "other credentials need another producer")
 	assert.Equal(t, otelmq.Stats{Ended: 1, Exported: 1}, second.Tel.TraceTopicStats())
@@ -281,7 +281,7 @@ func TestTraceTopicIsNeverLookedUpUnasked(t *testing.T) {
 			h.Send(t.Context(), p, h.Message())
 		}
 		h.Spans("process", 100)
-		require.NoError(t, flushPatiently(h.Tel.Shutdown))
+		require.NoError(t, h.Tel.Shutdown(patiently(t)))
 		assert.Zero(t, h.Cluster.Fake.Requests(broker.Route, systemTraceTopic))
 		assert.Zero(t, h.Tel.TraceTopicStats())
 	})
@@ -297,7 +297,7 @@ func TestTraceTopicMissingByDefault(t *testing.T) {
 		for range 10 {
 			h.Send(t.Context(), p, h.Message())
 		}
-		require.ErrorContains(t, flushPatiently(h.Tel.Flush), "does not exist")
+		require.ErrorContains(t, h.Tel.Flush(patiently(t)), "does not exist")
 	}
 	servers := "-n '" + cluster.NameServers[0] + "'"
 	reports.Wait("lost", systemTraceTopic, "traceTopicEnable=true", "mqadmin updateTopic "+servers)
@@ -314,7 +314,7 @@ func TestTraceTopicMissingUntilTheReportIsFollowed(t *testing.T) {
 	h := harness.On(t, cluster, harness.Option, otelmq.WithTraceTopic(primitive.TraceConfig{NamesrvAddrs: cluster.NameServers, TraceTopic: topic}))
 	p := h.Producer()
 	h.Send(t.Context(), p, h.Message())
-	require.Error(t, flushPatiently(h.Tel.Flush))
+	require.Error(t, h.Tel.Flush(patiently(t)))
 
 	_, command, _ := strings.Cut(reports.Wait("lost 1 trace records", topic), "create it with: mqadmin ")
 	require.Equal(t, "updateTopic -n '"+cluster.NameServers[0]+"' -c CLUSTER -t "+topic, command)
@@ -327,7 +327,7 @@ func TestTraceTopicMissingUntilTheReportIsFollowed(t *testing.T) {
 	var id string
 	harness.Until(t, "a record to get through", func() bool {
 		id = h.Send(t.Context(), p, h.Message()).MsgID
-		return flushPatiently(h.Tel.Flush) == nil
+		return h.Tel.Flush(patiently(t)) == nil
 	})
 	readNative(h, topic).wait(h.Tel.Flush, "Pub", id, 1)
 }
@@ -360,7 +360,7 @@ func TestTraceTopicRefused(t *testing.T) {
 			reports := harness.Listen(t)
 			h, _, topic, _ := troubledTraceCluster(t, c.fault)
 			h.Send(t.Context(), h.Producer(), h.Message())
-			err := flushPatiently(h.Tel.Flush)
+			err := h.Tel.Flush(patiently(t))
 			require.ErrorContains(t, err, c.remedy)
 			assert.NotContains(t, err.Error()+reports.Wait("lost 1 trace records", topic, c.remedy), "hush")
 			assert.Equal(t, otelmq.Stats{Ended: 1, Failed: 1}, h.Tel.TraceTopicStats())
@@ -383,7 +383,7 @@ func TestTraceTopicOutlastsAnOutage(t *testing.T) {
 			h.Send(t.Context(), h.Producer(), h.Message())
 			assert.NotContains(t, reports.Wait(topic, "will keep trying"), "hush")
 			removeFault()
-			require.NoError(t, flushPatiently(h.Tel.Flush))
+			require.NoError(t, h.Tel.Flush(patiently(t)))
 			assert.Len(t, traces.Messages(topic), 1)
 			assert.Equal(t, otelmq.Stats{Ended: 1, Exported: 1}, h.Tel.TraceTopicStats())
 		})

@@ -162,18 +162,12 @@ func (n *nativeReader) query(kind, id string) []nativeRecord {
 func (n *nativeReader) wait(flush func(context.Context) error, kind, id string, count int) (records []nativeRecord) {
 	n.t.Helper()
 	harness.Until(n.t, kind+" records of "+id, func() bool {
-		require.NoError(n.t, flushPatiently(flush))
+		require.NoError(n.t, flush(patiently(n.t)))
 		records = n.query(kind, id)
 		return len(records) >= count
 	})
 	require.Len(n.t, records, count)
 	return records
-}
-
-func flushPatiently(flush func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), harness.Patience)
-	defer cancel()
-	return flush(ctx)
 }
 
 // A nativeHarness writes records to a trace topic of its own, and reads them back.

@@ -191,7 +191,7 @@ func TestTraceTopicRecordsTransactions(t *testing.T) {
 			// A broker may check back more than once, even on what has been decided.
 			first := func(fromCheck string) (end nativeRecord) {
 				harness.Until(t, "an EndTransaction", func() bool {
-					require.NoError(t, flushPatiently(h.Tel.Flush))
+					require.NoError(t, h.Tel.Flush(patiently(t)))
 					ends := h.query("EndTransaction", sent.MsgID)
 					if i := slices.IndexFunc(ends, func(e nativeRecord) bool { return e["fromCheck"] == fromCheck }); i >= 0 {
 						end = ends[i]
@@ -402,7 +402,7 @@ func TestTraceTopicBatchesByBytes(t *testing.T) {
 		msgs[i] = h.Message("UNIQ_KEY", fmt.Sprint("id", i), "KEYS", fmt.Sprintf("shared %0100d", i))
 	}
 	h.Send(t.Context(), h.Producer(), msgs...)
-	require.NoError(t, flushPatiently(h.Tel.Flush))
+	require.NoError(t, h.Tel.Flush(patiently(t)))
 	harness.Until(t, "every record", func() bool { return len(h.byKey("shared")) >= len(msgs) })
 
 	assert.Len(t, h.byKey("shared"), len(msgs), "a key is indexed once in a trace message")
