@@ -238,13 +238,14 @@ func TestConcurrentSendsOfOneMessageOrOneMap(t *testing.T) {
 			wg.Go(func() {
 				msg := one
 				// Before any interceptor, a sync send copies its message without the lock.
-				if i >= senders || mode == "sync" && h.Way == harness.Option {
+				if i < senders || mode == "sync" && h.Way == harness.Option {
 					msg = h.Message()
 					msg.WithProperties(shared)
 				}
 				caller := h.Caller()
 				send(withBaggage(caller, h, "trace="+traceOf(harness.IDOf(caller))), p, msg)
 			})
+			awaitRoute(i, &wg)
 		}
 		wg.Wait()
 		assert.Equal(h, original, shared)
